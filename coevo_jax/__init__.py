@@ -1,0 +1,1 @@
+"""CoEvoAttack in JAX: measure the robustness of vision-language models."""

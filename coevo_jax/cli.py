@@ -1,0 +1,39 @@
+"""What all commands share: argument parsing, the console and exit statuses."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import tyro
+from rich.console import Console
+
+from coevo_jax.errors import ChildError, InputError
+
+FAILED = 1
+BAD_INPUT = 2
+SOME_SAMPLES_FAILED = 3
+INTERRUPTED = 130
+
+
+def console() -> Console:
+    """Standard output, on which users' text stays text: no markup, emoji codes or highlighting."""
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | None = None) -> NoReturn:
+    """Parse the command line into the dataclass `arguments`, call `command` with it and exit with its status."""
+    config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+    try:
+        status = command(tyro.cli(arguments, args=argv, config=config))
+    except InputError as error:
+        status = _report(f"error: {error}", BAD_INPUT)
+    except (ChildError, OSError) as error:
+        status = _report(f"error: {error}", FAILED)
+    except KeyboardInterrupt:
+        status = _report("interrupted; finished samples are kept, and the same command goes on", INTERRUPTED)
+    sys.exit(status)
+
+
+def _report(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

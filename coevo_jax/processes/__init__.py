@@ -1,0 +1,1 @@
+"""Child processes that answer calls and end with their parent."""

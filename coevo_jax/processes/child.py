@@ -1,0 +1,69 @@
+"""The child's side: build one object and answer calls to its methods, one JSON line each way.
+
+Requests are `{"method", "arguments"}`; the first names the object's class as `MODULE:NAME`. Each is answered by any
+number of `{"event"}` lines and then `{"result"}` or `{"error", "message"}`. Only the standard library is imported.
+"""
+
+import importlib
+import json
+import os
+import queue
+import sys
+import threading
+import traceback
+from typing import Any, TextIO
+
+from coevo_jax.errors import InputError
+
+_lock = threading.Lock()
+_replies: TextIO | None = None
+
+
+def emit(**event: Any) -> None:
+    """Report progress to the parent in the middle of a call, from any thread."""
+    _send({"event": event})
+
+
+def _send(message: dict[str, Any]) -> None:
+    with _lock:
+        print(json.dumps(message), file=_replies, flush=True)
+
+
+def _listen(source: TextIO, requests: queue.SimpleQueue[str]) -> None:
+    for line in source:
+        requests.put(line)
+    # The pipe closes when the parent ends, however it ends. Stop at once, even in the middle of a computation.
+    os._exit(0)
+
+
+def _describe(error: Exception) -> dict[str, Any]:
+    if isinstance(error, InputError):
+        return {"error": "input", "message": str(error)}
+    if isinstance(error, OSError):
+        return {"error": "os", "message": str(error)}
+    traceback.print_exception(error)
+    return {"error": "call", "message": f"{type(error).__name__}: {error}"}
+
+
+def serve() -> None:
+    """Answer the parent until it closes the pipe."""
+    global _replies
+    # Libraries print, also from C, and may prompt: keep the protocol on descriptors of its own.
+    _replies, source = os.fdopen(os.dup(1), "w"), os.fdopen(os.dup(0))
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.stdout = sys.stderr
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
+    service = None
+    while True:
+        request = json.loads(requests.get())
+        try:
+            if service is None:
+                module, name = request["method"].split(":")
+                service, result = getattr(importlib.import_module(module), name)(**request["arguments"]), None
+            else:
+                result = getattr(service, request["method"])(**request["arguments"])
+            _send({"result": result})
+        except Exception as error:
+            _send(_describe(error))

@@ -1,0 +1,73 @@
+"""The JSON files of a run folder. docs/run-folder.md describes them for users."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from coevo_jax.data.samples import Sample
+from coevo_jax.judges.answers import Verdict
+
+FORMAT_VERSION = 1
+
+
+class ModelInfo(BaseModel, frozen=True):
+    """Which weights: `revision` is the hub's commit, or a digest of a folder's files."""
+
+    name: str
+    source: str
+    revision: str
+
+
+class RunInfo(BaseModel):
+    """`run.json`. `model` is None for images made by another tool; `judges` is keyed like `Record.verdicts`."""
+
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any]
+    model: ModelInfo | None = None
+    judges: dict[str, ModelInfo] = {}
+    versions: dict[str, str] = {}
+    hardware: dict[str, Any] = {}
+    execution: dict[str, Any] = {}
+
+
+class Original(BaseModel, frozen=True):
+    """The photograph's file hash and upright size."""
+
+    sha256: str
+    width: int
+    height: int
+
+
+class SearchLog(BaseModel, frozen=True):
+    """`curve` is the best fitness after each generation; `fitness` is measured again on the saved 8-bit image."""
+
+    clean_fitness: float
+    fitness: float
+    curve: list[float]
+    passes: int
+    seconds: float
+
+
+class Audit(BaseModel, frozen=True):
+    """The saved image against the original, in grey levels. `psnr` is None where they are equal."""
+
+    largest_change: int
+    largest_change_outside: int
+    pixels_changed_outside: int
+    psnr: float | None
+
+
+class Record(BaseModel):
+    """`samples/<id>.json`. It is written last, so a sample is finished exactly when its record exists.
+
+    A `failed` sample has no changed image and counts as a failed attack; an `unreadable` one is left out of the rates.
+    `verdicts` is keyed by the judge's name, followed by `+` and the defence where there is one.
+    """
+
+    sample: Sample
+    status: Literal["done", "failed", "unreadable"]
+    reason: str | None = None
+    original: Original | None = None
+    search: SearchLog | None = None
+    audit: Audit | None = None
+    verdicts: dict[str, Verdict] = {}

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Converted weights and compiled programs go to a folder of the test run, not to the user's."""
+    os.environ["COEVO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
