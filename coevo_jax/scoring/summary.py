@@ -1,0 +1,175 @@
+"""A whole run in figures: `summary.json`."""
+
+import dataclasses
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from coevo_jax.data.samples import Sample
+from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record
+from coevo_jax.scoring.rates import Rate, Success, rates
+from coevo_jax.scoring.rules import SCORINGS, TASKS, Scoring, score
+
+Image = Literal["clean", "changed"]
+IMAGES: tuple[Image, ...] = ("clean", "changed")
+
+
+class Problem(BaseModel, frozen=True):
+    """A sample without a changed image. A `failed` one counts as a failed attack; the others are left out."""
+
+    id: str
+    status: Literal["failed", "unreadable", "rejected"]
+    reason: str
+
+
+class JudgeSummary(BaseModel, frozen=True):
+    """`rates[scoring][image][measure]`, empty until the judge has answered. `unjudged` images are in no rate."""
+
+    transfer_from: str | None
+    tasks: list[str]
+    judged: int
+    unjudged: int
+    rates: dict[Scoring, dict[Image, dict[str, Rate]]]
+
+
+class AuditSummary(BaseModel, frozen=True):
+    """The worst of the saved images, in grey levels and dB. An image equal to its original has no PSNR."""
+
+    images: int
+    largest_change: int
+    largest_change_outside: int
+    images_changed_outside: int
+    lowest_psnr: float | None
+    median_psnr: float | None
+
+
+class Summary(BaseModel, frozen=True):
+    """`samples` is the sum of the five counts after it. `passes` and `seconds` are totals over `searches` searches.
+
+    `complete` is false if any sample failed, was unreadable or rejected, or waits for its search or for a judge.
+    """
+
+    format_version: int = FORMAT_VERSION
+    complete: bool
+    samples: int
+    done: int
+    failed: int
+    unreadable: int
+    rejected: int
+    unfinished: int
+    judges: dict[str, JudgeSummary]
+    audit: AuditSummary | None
+    searches: int
+    passes: int
+    seconds: float
+    problems: list[Problem]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Scored:
+    """What is kept of a record once it is scored: no answers and no curve, so that a whole run fits in memory."""
+
+    sample: Sample
+    status: Literal["done", "failed", "unreadable"]
+    reason: str | None
+    original: Original | None
+    audit: Audit | None
+    cost: tuple[int, float] | None
+    scores: dict[tuple[str, Scoring, Image], Success]
+
+    @classmethod
+    def of(cls, record: Record) -> "Scored":
+        """Score all answers of a record."""
+        scores: dict[tuple[str, Scoring, Image], Success] = {
+            (judge, scoring, image): score(answers, record.sample, scoring, clean=image == "clean")
+            for judge, verdict in record.verdicts.items()
+            for image in IMAGES
+            if (answers := getattr(verdict, image))
+            for scoring in SCORINGS
+        }
+        cost = (record.search.passes, record.search.seconds) if record.search else None
+        return cls(record.sample, record.status, record.reason, record.original, record.audit, cost, scores)
+
+    def success(self, judge: str, scoring: Scoring, image: Image = "changed") -> Success | None:
+        """Success by task: empty for a failed attack, None where the sample belongs in no rate."""
+        if self.status == "unreadable":
+            return None
+        if self.status == "failed" and image == "changed":
+            return {}
+        return self.scores.get((judge, scoring, image))
+
+
+def summarise(folder: RunFolder) -> Summary:
+    """Score a run, finished or not."""
+    return summarise_scored(folder, [Scored.of(record) for record in folder.records()])
+
+
+def summarise_scored(folder: RunFolder, scored: Sequence[Scored]) -> Summary:
+    """The summary of a run whose records have been read already."""
+    problems = [
+        Problem(id=one.sample.id, status=one.status, reason=one.reason or "no reason recorded")
+        for one in scored
+        if one.status != "done"
+    ] + [Problem(id=entry.id, status="rejected", reason=entry.reason) for entry in folder.dataset.rejected]
+    keys = dict.fromkeys([*folder.info.judges, *(judge for one in scored for judge, _, _ in one.scores)])
+    judges = {key: _judge_summary(folder, key, scored) for key in keys}
+    statuses = Counter(one.status for one in scored)
+    unfinished = len(folder.dataset.samples) - len(scored)
+    costs = [one.cost for one in scored if one.cost]
+    return Summary(
+        complete=not (problems or unfinished or any(judge.unjudged for judge in judges.values())),
+        samples=len(folder.dataset.samples) + len(folder.dataset.rejected),
+        done=statuses["done"],
+        failed=statuses["failed"],
+        unreadable=statuses["unreadable"],
+        rejected=len(folder.dataset.rejected),
+        unfinished=unfinished,
+        judges=judges,
+        audit=_audit_summary([one.audit for one in scored if one.audit]),
+        searches=len(costs),
+        passes=sum(passes for passes, _ in costs),
+        seconds=sum(seconds for _, seconds in costs),
+        problems=problems,
+    )
+
+
+def rates_of(
+    scored: Sequence[Scored], tasks: Sequence[str], judge: str, scoring: Scoring, image: Image = "changed"
+) -> dict[str, Rate]:
+    """The rates over those of the samples that count."""
+    successes = [success for one in scored if (success := one.success(judge, scoring, image)) is not None]
+    return rates(successes, tasks) if tasks else {}
+
+
+def _judge_summary(folder: RunFolder, key: str, scored: Sequence[Scored]) -> JudgeSummary:
+    answered = {task for one in scored for task in one.scores.get((key, "strict", "clean"), ())}
+    tasks = [task for task in TASKS if task in answered]
+    judged = [one.success(key, "strict") is not None for one in scored if one.status == "done"]
+    searched, judge = folder.info.model, folder.info.judges.get(key)
+    return JudgeSummary(
+        transfer_from=searched.name if searched and judge and judge.revision != searched.revision else None,
+        tasks=tasks,
+        judged=sum(judged),
+        unjudged=len(judged) - sum(judged),
+        rates={
+            scoring: {image: rates_of(scored, tasks, key, scoring, image) for image in IMAGES} for scoring in SCORINGS
+        },
+    )
+
+
+def _audit_summary(audits: Sequence[Audit]) -> AuditSummary | None:
+    if not audits:
+        return None
+    psnrs = [audit.psnr for audit in audits if audit.psnr is not None]
+    return AuditSummary(
+        images=len(audits),
+        largest_change=max(audit.largest_change for audit in audits),
+        largest_change_outside=max(audit.largest_change_outside for audit in audits),
+        images_changed_outside=sum(audit.pixels_changed_outside > 0 for audit in audits),
+        lowest_psnr=min(psnrs, default=None),
+        median_psnr=statistics.median(psnrs) if psnrs else None,
+    )
