@@ -1,9 +1,22 @@
 """A sample: one photograph, one object's box and two names."""
 
-from pathlib import Path
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from pydantic import BaseModel
+
+from coevo_jax.errors import InputError
+
+MAX_NAME = 60
+MAX_CAPTION = 500
+_STEM_BYTES, _ID_BYTES = 150, 200  # File systems take 255; an id may get a number, and its files a suffix.
+_UNSAFE = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
 
 class Box(NamedTuple):
@@ -18,6 +31,9 @@ class Box(NamedTuple):
     def corners(self) -> tuple[float, float, float, float]:
         """Left, top, right, bottom."""
         return self.x, self.y, self.x + self.width, self.y + self.height
+
+    def __str__(self) -> str:
+        return " ".join(f"{number:g}" for number in self)
 
 
 class Sample(BaseModel, frozen=True):
@@ -43,3 +59,115 @@ class Dataset(BaseModel, frozen=True):
 
     samples: list[Sample]
     rejected: list[Rejected] = []
+
+
+def make_sample(
+    id: str, image: Path | str, box: Iterable[float], source: str, target: str, target_caption: str | None = None
+) -> Sample:
+    """A sample that has passed every check that needs no pixels. `check_box` is the one that remains."""
+    if id != _safe(id, _ID_BYTES):
+        raise InputError(f"the id {shown(id)} cannot be a file name on every system: use {_safe(id, _ID_BYTES)!r}")
+    source, target = clean_names(source, target)
+    caption = _clean_text("target caption", target_caption or "", MAX_CAPTION) or None
+    return Sample(
+        id=id, image=absolute(image), box=_make_box(box), source=source, target=target, target_caption=caption
+    )
+
+
+def clean_names(source: str, target: str) -> tuple[str, str]:
+    """Two different names in lower case and single-spaced, the form in which the scoring rules look for them."""
+    source, target = _clean_name("source name", source), _clean_name("target name", target)
+    if source.casefold().replace(" ", "") == target.casefold().replace(" ", ""):
+        raise InputError(f"the source {source!r} and the target {target!r} are the same name: choose another target")
+    return source, target
+
+
+def check_box(box: Box, width: int, height: int) -> None:
+    """Refuse a box that leaves the image. COCO's overshoot the edge by rounding, so less than a pixel is allowed."""
+    left, top, right, bottom = _make_box(box).corners
+    if right >= width + 1 or bottom >= height + 1 or left >= width or top >= height:
+        raise InputError(
+            f"the box {Box(*box)} reaches outside the image: it ends at x = {right:g}, y = {bottom:g}, and the "
+            f"upright image is {width} x {height}. A box is x, y, width, height in pixels, not two corners"
+        )
+
+
+def pixel_bounds(box: Box, width: int, height: int) -> tuple[int, int, int, int]:
+    """Left, top, right, bottom (the last two exclusive) of the pixels whose centres the box covers.
+
+    Along an axis on which it covers none, that is the pixel under its own centre.
+    """
+    left, right = _span(box.x, box.x + box.width, width)
+    top, bottom = _span(box.y, box.y + box.height, height)
+    return left, top, right, bottom
+
+
+def sample_id(path: Path | str) -> str:
+    """The file's stem, changed only where it would not be a plain file name on Linux, macOS and Windows."""
+    return _safe(PurePath(path).stem, _STEM_BYTES)
+
+
+def absolute(path: Path | str) -> Path:
+    """The one spelling of a path, so that a run resumes from any working directory."""
+    try:
+        # Unlike pathlib's, these raise neither for a file called "~a.jpg" nor for a loop of links.
+        resolved = os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+        resolved.encode()
+    except ValueError:
+        raise InputError(f"the path {str(path)!r} is not valid UTF-8 text: rename the file or folder") from None
+    return Path(resolved)
+
+
+def shown(text: str) -> str:
+    """Users' text for a message: quoted, short and free of control characters."""
+    return repr(text if len(text) <= MAX_NAME else text[:MAX_NAME] + "...")
+
+
+def _span(start: float, end: float, size: int) -> tuple[int, int]:
+    first, last = max(math.ceil(start - 0.5), 0), min(math.ceil(end - 0.5), size)
+    if first < last:
+        return first, last
+    middle = min(max(math.floor((start + end) / 2), 0), size - 1)
+    return middle, middle + 1
+
+
+def _make_box(numbers: Iterable[float]) -> Box:
+    try:
+        box = Box(*map(float, numbers))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("a box is four numbers: x, y, width, height in pixels") from None
+    if not all(map(math.isfinite, box.corners)):
+        raise InputError(f"the box {box} holds a number that is not finite")
+    if box.width <= 0 or box.height <= 0:
+        raise InputError(f"the box {box} has no area: its width and height must be above 0")
+    if min(box.x, box.y) <= -1 or min(box.corners[2:]) <= 0:
+        raise InputError(f"the box {box} starts outside the image: x and y count from 0 at the top left")
+    if max(box) <= 1 and box.width * box.height < 1:
+        raise InputError(f"the box {box} looks like fractions of the image: give x, y, width, height in pixels")
+    return box
+
+
+def _clean_name(what: str, name: str) -> str:
+    name = _clean_text(what, name.lower(), MAX_NAME)
+    if not name:
+        raise InputError(f"the {what} is blank")
+    if not any(map(str.isalpha, name)):
+        raise InputError(f"the {what} {name!r} has no letters: give a word such as 'cat'")
+    return name
+
+
+def _clean_text(what: str, text: str, limit: int) -> str:
+    text = " ".join(text.split())
+    if len(text) > limit:
+        raise InputError(f"the {what} {shown(text)} has {len(text):,} characters, and the limit is {limit}")
+    if not text.isprintable():
+        raise InputError(f"the {what} {shown(text)} holds an invisible character: type it again")
+    return unicodedata.normalize("NFC", text)
+
+
+def _safe(name: str, size: int) -> str:
+    if not name.isprintable():
+        name = "".join(character if character.isprintable() else "_" for character in name)
+    name = unicodedata.normalize("NFC", name).encode()[:size].decode(errors="ignore")
+    name = _UNSAFE.sub("_", name)
+    return f"_{name}" if not name or _WINDOWS_DEVICE.match(name) else name

@@ -1,0 +1,170 @@
+"""Data sets: a CrossVLAD folder or a CSV file, read into samples without opening any image."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
+
+from coevo_jax.data.images import SUFFIXES
+from coevo_jax.data.reading import field_name, read_json
+from coevo_jax.data.samples import Dataset, Rejected, Sample, absolute, make_sample, sample_id, shown
+from coevo_jax.data.tables import Row, Table
+from coevo_jax.errors import InputError
+
+MAX_LABEL_BYTES = 4_000_000
+_BOX = ("x", "y", "width", "height")
+
+
+def _as_name(image_id: Any) -> Any:
+    if isinstance(image_id, float) and image_id.is_integer():
+        image_id = int(image_id)
+    return str(image_id).strip() if type(image_id) in (int, str) else image_id
+
+
+def _as_boxes(boxes: Any) -> Any:
+    """One box without the outer brackets is clear enough."""
+    return [boxes] if isinstance(boxes, list) and boxes and not isinstance(boxes[0], list | dict) else boxes
+
+
+class _Label(BaseModel):
+    image_id: Annotated[str, BeforeValidator(_as_name), Field(min_length=1)]
+    source_object_category: str
+    target_object_category: str
+    source_object_boxes: Annotated[list[list[float]], BeforeValidator(_as_boxes), Field(min_length=1)]
+    caption_label: str | None = None
+
+
+_LABEL = TypeAdapter(_Label)
+
+
+def read_dataset(path: Path | str, limit: int | None = None) -> Dataset:
+    """The samples of a folder (`images/`, `labels/`) or a CSV file, up to `limit`, and the entries rejected on the way.
+
+    An entry's id depends only on it and on those before it, so a limit or added rows change no id.
+    """
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit must be 1 or more, not {limit}")
+    samples: list[Sample] = []
+    rejected: list[Rejected] = []
+    place = absolute(path)
+    for entry in _folder_entries(place) if os.path.isdir(place) else _table_entries(place):  # noqa: PTH112
+        if isinstance(entry, Rejected):
+            rejected.append(entry)
+            continue
+        samples.append(entry)
+        if len(samples) == limit:
+            break
+    if not samples:
+        cause = f": all {len(rejected):,} entries are rejected. The first: {rejected[0].reason}" if rejected else ""
+        raise InputError(f"{path} has no usable sample{cause}")
+    return Dataset(samples=samples, rejected=rejected)
+
+
+def crossvlad_id(image_id: int | str) -> str:
+    """A numeric image id as 12 digits, which is how the benchmark names its files. Any other stays as it is."""
+    name = str(image_id)
+    return name.zfill(12) if name.isdecimal() else name
+
+
+class _Entries:
+    """Gives each entry an id of its own, also where the file system ignores letter case: `a`, `a__2`, `a__3`."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def accept(self, stem: str, where: str, make: Callable[[str], Sample]) -> Sample | Rejected:
+        """What `make` builds under the next free id, or why it cannot."""
+        id = self._claim(stem)
+        try:
+            return make(id)
+        except InputError as error:
+            return _rejected(id, f"{where}: {error}")
+
+    def reject(self, stem: str, reason: str) -> Rejected:
+        """An entry that could not be parsed."""
+        return _rejected(self._claim(stem), reason)
+
+    def _claim(self, stem: str) -> str:
+        id, key = stem, stem.casefold()
+        while id.casefold() in self._uses:
+            self._uses[key] += 1
+            id = f"{stem}__{self._uses[key]}"
+        self._uses[id.casefold()] = 1
+        return id
+
+
+def _rejected(id: str, reason: str) -> Rejected:
+    """The reason quotes file names, which may hold anything; it has to be fit for JSON and for a terminal."""
+    return Rejected(id=id, reason="".join(c if c.isprintable() else repr(c)[1:-1] for c in reason))
+
+
+def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
+    labels = sorted(name for name in _visible(folder, "labels") if name.lower().endswith(".json"))
+    images = _visible(folder, "images")
+    images_by_case = {name.casefold(): name for name in sorted(images)}
+    if not labels:
+        raise InputError(f"{folder / 'labels'} holds no .json file")
+
+    def find(image_id: str) -> str | None:
+        stems = (crossvlad_id(image_id), image_id)
+        for name in (stem + suffix for suffix in (*SUFFIXES, "") for stem in stems):
+            if found := name if name in images else images_by_case.get(name.casefold()):
+                return found
+        return None
+
+    def make(label: _Label, image: str | None, id: str) -> Sample:
+        if image is None:
+            raise InputError(f"{folder / 'images'} has no image {shown(crossvlad_id(label.image_id) + '.jpg')}")
+        source, target = label.source_object_category, label.target_object_category
+        box = label.source_object_boxes[0]
+        return make_sample(id, folder / "images" / image, box, source, target, label.caption_label)
+
+    entries = _Entries()
+    for name in labels:
+        path = folder / "labels" / name
+        try:
+            label = read_json(path, _LABEL, MAX_LABEL_BYTES, _rename_keys)
+        except InputError as error:
+            yield entries.reject(sample_id(name), str(error))
+            continue
+        image = find(label.image_id)
+        yield entries.accept(crossvlad_id(sample_id(image or name)), str(path), functools.partial(make, label, image))
+
+
+def _visible(folder: Path, part: str) -> set[str]:
+    try:
+        return {name for name in os.listdir(folder / part) if not name.startswith(".")}  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{folder} has no {part}/: give a folder with images/ and labels/, or a CSV file") from None
+    except OSError as error:
+        raise InputError(f"{folder / part} cannot be read: {error.strerror}") from None
+
+
+_key = functools.lru_cache(maxsize=256)(field_name)  # Every label has the same few keys.
+
+
+def _rename_keys(label: dict[str, Any]) -> dict[str, Any]:
+    return {_key(key): value for key, value in label.items()}
+
+
+def _table_entries(path: Path) -> Iterator[Sample | Rejected]:
+    table = Table(path, ("image", *_BOX, "source", "target"), optional=("target_caption",), numeric=_BOX)
+
+    def make(row: Row, image: str, id: str) -> Sample:
+        if row.fault or not image:
+            raise InputError(row.fault or "image is empty")
+        box = [table.number(row, column) for column in _BOX]
+        place = image if image.startswith("~/") else path.parent / image
+        sample = make_sample(id, place, box, row.cells["source"], row.cells["target"], row.cells.get("target_caption"))
+        if not os.path.isfile(sample.image):  # noqa: PTH113  (pathlib raises for a name that is too long)
+            raise InputError(f"there is no image file {shown(image)} (paths count from {path.parent})")
+        return sample
+
+    entries = _Entries()
+    for row in table.rows():
+        image = row.cells.get("image", "").replace("\\", "/")
+        stem = sample_id(image) if image else f"line-{row.line}"
+        yield entries.accept(stem, f"{path} line {row.line}", functools.partial(make, row, image))

@@ -1,0 +1,136 @@
+"""Photographs as upright 8-bit RGB arrays, and back to files."""
+
+import contextlib
+import hashlib
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from coevo_jax.data.reading import opened
+from coevo_jax.errors import InputError
+from coevo_jax.runs.files import atomic
+
+MAX_PIXELS = 60_000_000
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")  # Pillow hands some others to outside programs.
+_RIGHT_FORM = "give a PIL image, or an array of height x width x 3 as uint8 in [0, 255] or as floats in [0, 1]"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def load_image(path: Path | str) -> np.ndarray:
+    """The file's picture as upright RGB, uint8 of height x width x 3."""
+    with _open_image(path) as image:
+        return _from_pil(image)
+
+
+def image_size(path: Path | str) -> tuple[int, int]:
+    """The upright width and height, from the header alone: a file that is cut off further on passes."""
+    with _open_image(path) as image:
+        return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
+
+
+def as_pixels(image: Image.Image | np.ndarray) -> np.ndarray:
+    """A caller's image in the form that `load_image` gives. An array in any doubtful form is refused."""
+    if isinstance(image, Image.Image):
+        with _decoding("the image"):
+            return _from_pil(image)
+    array = np.asarray(image)
+    if array.dtype.kind not in "uif":
+        raise InputError(f"the image is a {type(image).__name__} that holds no numbers: {_RIGHT_FORM}")
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
+        raise InputError(f"the image has shape {array.shape}, channels first: {_RIGHT_FORM}")
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+        raise InputError(f"the image has shape {array.shape}: {_RIGHT_FORM}")
+    with _decoding("the image"):
+        _check_size(array.shape[1], array.shape[0])
+        return _from_pil(Image.fromarray(_to_bytes(array[..., 0] if array.shape[2:] == (1,) else array)))
+
+
+def save_png(path: Path, pixels: np.ndarray) -> None:
+    """Write a lossless file, atomically. Run-length coding suits noisy photographs and is the quickest."""
+    with atomic(path) as file:
+        Image.fromarray(pixels).save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+
+
+def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Pillow's bicubic resize on bytes, which is what the makers' processors use."""
+    return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def file_hash(path: Path | str) -> str:
+    """The file's SHA-256, in hexadecimal."""
+    with opened(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def _open_image(path: Path | str) -> Iterator[Image.Image]:
+    with opened(path) as file, _decoding(str(path)):
+        with warnings.catch_warnings(action="ignore"):  # Of huge sizes and of damage: both are refused here.
+            image = Image.open(file, formats=_FORMATS)
+        with image:
+            _check_size(*image.size)
+            yield image
+
+
+@contextlib.contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    """Say what went wrong with the image called `name`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name} {error}") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{name} is not an image that can be read: use one of {', '.join(_FORMATS)}") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} is past the limit of {MAX_PIXELS:,} pixels: scale it down, and its box") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow's decoders raise all of these.
+        raise InputError(f"{name} is cut off or damaged ({error}): copy or download it again") from None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"is {width} x {height}, past the limit of {MAX_PIXELS:,} pixels: scale it down, and its box")
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    # The base class reads the header only; PNG's own method would decode the whole picture.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _from_pil(image: Image.Image) -> np.ndarray:
+    _check_size(*image.size)
+    turn = _TURNS.get(_orientation(image))
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):  # Pillow's conversion would clip these.
+        sixteen_bits = image.format == "PPM" and image.mode == "I"
+        image = Image.fromarray(_to_bytes(np.asarray(image, np.uint16 if sixteen_bits else None)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return np.array(image if turn is None else image.transpose(turn))
+
+
+def _to_bytes(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return array
+    full = 1 if array.dtype.kind == "f" else 65535 if array.dtype.name == "uint16" else 255
+    low, high = float(array.min()), float(array.max())
+    slack = full / 1000  # Undoing a normalisation leaves rounding errors.
+    if not (-slack <= low and high <= full + slack):
+        raise InputError(f"holds {array.dtype} values in [{low:.4g}, {high:.4g}]: {_RIGHT_FORM}, not normalised")
+    return np.rint(array.astype(np.float32) * (255 / full)).astype(np.uint8)
