@@ -1,0 +1,209 @@
+"""From a model's name, hub id or folder to its files on this machine."""
+
+import contextlib
+import dataclasses
+import difflib
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+
+from coevo_jax.errors import InputError
+from coevo_jax.runs.files import write_text
+from coevo_jax.runs.records import ModelInfo
+
+MODELS = {
+    "florence2-large": "florence-community/Florence-2-large",
+    "florence2-base": "florence-community/Florence-2-base",
+    "florence2-large-ft": "florence-community/Florence-2-large-ft",
+    "florence2-base-ft": "florence-community/Florence-2-base-ft",
+    "owlvit": "google/owlvit-base-patch32",
+}
+
+Family = Literal["florence2", "owlvit"]
+
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # The first that exists is the one used.
+_SMALL_FILES = (
+    "config.json",
+    "preprocessor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A model's files. `source` is the hub id or the absolute path, and `resolve(source, revision)` finds them again."""
+
+    name: str
+    family: Family
+    folder: Path
+    source: str
+    revision: str
+
+    @property
+    def info(self) -> ModelInfo:
+        """What a run folder stores about it."""
+        return ModelInfo(name=self.name, source=self.source, revision=self.revision)
+
+
+def cache_dir() -> Path:
+    """Where converted weights and compiled programs are kept."""
+    return Path(os.environ.get("COEVO_CACHE") or platformdirs.user_cache_dir("coevo_jax")).expanduser()
+
+
+def resolve(model: str, revision: str | None = None) -> Checkpoint:
+    """Find `model`: one of `MODELS`, a folder, or a hub id. The hub is asked only for what its cache lacks."""
+    if model.lower() in MODELS:
+        return _from_hub(MODELS[model.lower()], revision)
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    if model and path.is_dir():
+        return _from_folder(path.resolve(), revision)
+    if path.is_file():
+        raise InputError(f"{model} is a file: give the folder that holds config.json and the weights")
+    if _HUB_ID.fullmatch(model):
+        return _from_hub(model, revision)
+    guess = "".join(f" (did you mean {name}?)" for name in difflib.get_close_matches(model.lower(), MODELS, n=1))
+    raise InputError(
+        f"{model!r} is neither a known model nor a folder{guess}. "
+        f"Give one of {', '.join(MODELS)}, a hub id such as microsoft/Florence-2-large, or a checkpoint's folder"
+    )
+
+
+def weight_file(folder: Path) -> Path:
+    """The file that holds the weights."""
+    for name in _WEIGHTS:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} has no {' or '.join(_WEIGHTS)}")
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """The checkpoint's config.json."""
+    path = folder / "config.json"
+    try:
+        config = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{path} is not a model's configuration")
+    return config
+
+
+def _family(folder: Path, source: str) -> Family:
+    kind = read_config(folder).get("model_type")
+    if kind not in ("florence2", "owlvit"):
+        raise InputError(f"{source} is a model of type {kind!r}: give a Florence-2 or OWL-ViT checkpoint")
+    return kind
+
+
+def _lacking(folder: Path) -> list[str]:
+    def has(*names: str) -> bool:
+        return all((folder / name).is_file() for name in names)
+
+    needs = {
+        "config.json": has("config.json"),
+        "preprocessor_config.json": has("preprocessor_config.json"),
+        "weights (model.safetensors or pytorch_model.bin)": any(map(has, _WEIGHTS)),
+        "a tokenizer (tokenizer.json, or vocab.json and merges.txt)": has("tokenizer.json")
+        or has("vocab.json", "merges.txt"),
+    }
+    return [need for need, met in needs.items() if not met]
+
+
+def _require_complete(folder: Path, source: str) -> None:
+    if lacking := _lacking(folder):
+        raise InputError(
+            f"{source} is not a checkpoint: it lacks {', '.join(lacking)}. "
+            "Give the model as its makers publish it, or as save_pretrained of the model and its processor writes it"
+        )
+
+
+def _from_folder(folder: Path, revision: str | None) -> Checkpoint:
+    _require_complete(folder, str(folder))
+    family = _family(folder, str(folder))
+    hashes = {name: _hash(folder / name) for name in _SMALL_FILES if (folder / name).is_file()}
+    hashes["weights"] = _remembered_hash(weight_file(folder))
+    digest = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:40]
+    if revision not in (None, digest):
+        raise InputError(
+            f"{folder} holds revision {digest}, not {revision}. "
+            "A folder's revision is a digest of its files: restore them, or name the folder without a revision"
+        )
+    return Checkpoint(folder.name, family, folder, str(folder), digest)
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _remembered_hash(path: Path) -> str:
+    """Read a large file once. Any write changes its ctime, which no copying tool can set back."""
+    stat = path.stat()
+    identity = (str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    note = cache_dir() / "digests" / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+    if note.is_file():
+        return note.read_text()
+    digest = _hash(path)
+    with contextlib.suppress(OSError):  # A read-only cache only costs time.
+        write_text(note, digest)
+    return digest
+
+
+def _from_hub(repo: str, revision: str | None) -> Checkpoint:
+    import huggingface_hub
+
+    name = next((name for name, known in MODELS.items() if known == repo), repo)
+    try:
+        config = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
+        cached = isinstance(config, str) and not _lacking(Path(config).parent)
+        folder = Path(config).parent if cached else _download(repo, revision)
+    except InputError:
+        raise
+    except Exception as error:  # The hub's client raises its own errors, the system's and its HTTP library's.
+        raise InputError(_download_failure(repo, revision, error)) from None
+    _require_complete(folder, repo)
+    return Checkpoint(name, _family(folder, repo), folder, repo, folder.name)
+
+
+def _download(repo: str, revision: str | None) -> Path:
+    """Fetch one commit's files, the weights last: a snapshot that has them is then complete."""
+    import huggingface_hub
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)).parent
+    _family(folder, repo)
+    for name in (*_SMALL_FILES[1:], *_WEIGHTS):
+        with contextlib.suppress(RemoteEntryNotFoundError):
+            huggingface_hub.hf_hub_download(repo, name, revision=folder.name)
+            if name in _WEIGHTS:
+                break
+    return folder
+
+
+def _download_failure(repo: str, revision: str | None, error: Exception) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return f"{repo} is gated: ask for access on its hub page, then run `hf auth login`"
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return f"{repo} is neither a folder nor a model on the hub: check the spelling, or run `hf auth login`"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{repo} has no revision {revision}: give a branch, tag or commit from its hub page"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return f"{repo} is not a checkpoint: it has no config.json. Give a Florence-2 or OWL-ViT checkpoint"
+    cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
+    return (
+        f"cannot download {repo} ({cause}). Check the connection, the free disk space and HF_HUB_OFFLINE, or run "
+        f"`hf download {repo} --local-dir DIR` on another machine and give that folder in place of the name"
+    )

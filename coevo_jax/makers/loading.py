@@ -1,0 +1,121 @@
+"""The steps of loading that all model families share."""
+
+import contextlib
+import pickle
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from PIL import Image
+from transformers.utils import logging
+
+from coevo_jax.checkpoints import weight_file
+from coevo_jax.errors import InputError
+
+Tensors = dict[str, torch.Tensor]
+_NAMES_SHOWN = 5
+_CODE_KEYS = ("auto_map", "quantization_config")
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Without transformers' bars and warnings: what it would warn about is an error here."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextlib.contextmanager
+def reading(what: Path | str) -> Iterator[None]:
+    """Report a file that a library cannot read as bad input. Those libraries raise errors of many kinds."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        raise InputError(f"{what} is damaged ({cause}). Delete it, and download or copy it again") from None
+
+
+def architecture(config: dict[str, Any]) -> dict[str, Any]:
+    """`config` without the entries by which transformers would fetch or import code, such as an attention kernel."""
+    return {
+        key: architecture(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not key.startswith("_") and not key.endswith("_implementation") and key not in _CODE_KEYS
+    }
+
+
+def read_tensors(folder: Path) -> Tensors:
+    """The weight file's tensors. A pickle is read for tensors only, so nothing in it runs."""
+    path = weight_file(folder)
+    with reading(path):
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        try:
+            tensors = torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            tensors = None
+    if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
+        raise InputError(f"{path} is damaged or holds more than named tensors: give the weights as model.safetensors")
+    return tensors
+
+
+def build(kind: Any, config: Any, tensors: Tensors, folder: Path) -> Any:
+    """The frozen float32 model of class `kind`. Left to itself, transformers would fill gaps with random numbers."""
+    with reading(folder / "config.json"):
+        model, report = kind.from_pretrained(
+            None,
+            config=config,
+            state_dict=tensors,
+            dtype=torch.float32,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    shapes = [f"{name} is {list(found)}, not {list(wanted)}" for name, found, wanted in report["mismatched_keys"]]
+    _refuse(folder, missing=report["missing_keys"], unexpected=report["unexpected_keys"], mismatched=shapes)
+    _refuse(folder, non_finite=[name for name, tensor in model.state_dict().items() if not tensor.sum().isfinite()])
+    return model.eval().requires_grad_(False)
+
+
+def read_tokenizer(kind: Any, folder: Path) -> Any:
+    """The tokenizer, by a named class: the Auto classes would look at the checkpoint's code."""
+    with reading(f"the tokenizer in {folder}"):
+        return kind.from_pretrained(folder, local_files_only=True)
+
+
+def read_image_processor(kind: Any, folder: Path) -> Any:
+    """The image processor, which must prepare images in the one way that the search differentiates."""
+    path = folder / "preprocessor_config.json"
+    with reading(path):
+        processor = kind.from_pretrained(folder, local_files_only=True)
+    side = processor.size.height
+    stretches = processor.do_resize and side and side == processor.size.width and not processor.do_center_crop
+    scales = processor.do_rescale and processor.do_normalize and abs(processor.rescale_factor * 255 - 1) < 1e-6
+    if not (stretches and scales and processor.resample == Image.Resampling.BICUBIC):
+        raise InputError(
+            f"{path} must stretch images to a square (bicubic, no crop), divide them by 255 and normalise them, "
+            "as the makers' file does"
+        )
+    return processor
+
+
+def _refuse(folder: Path, **faults: Iterable[str]) -> None:
+    parts = [
+        f"{len(names)} {fault.replace('_', '-')} ({'; '.join(names[:_NAMES_SHOWN])}"
+        + ("; ...)" if len(names) > _NAMES_SHOWN else ")")
+        for fault, found in faults.items()
+        if (names := sorted(found))
+    ]
+    if parts:
+        raise InputError(
+            f"the tensors of {weight_file(folder)} do not make the model of its config.json: {', '.join(parts)}"
+        )
