@@ -79,10 +79,15 @@ def _compounds() -> frozenset[Phrase]:
 @functools.lru_cache(maxsize=1024)
 def _meanings(name: str, other: str) -> tuple[frozenset[Phrase], frozenset[Phrase]]:
     """The phrases that count for `name`, and those for other things that may contain one of them."""
-    own, others = _forms([name]), _forms([other])
-    wanted = ((own | _known().get(_words(name), own)) - others) | {_words(name)}
+    words, others = _words(name), _forms([other])
+    if not words:
+        return frozenset(), frozenset()
+    known = _known().get(words, frozenset())
+    wanted = ((known | _forms([name])) - others) | {words}
+    # The compounds are only known to differ from known names: a "bicycle wheel" is no bicycle, but it is a wheel.
+    rivals = (others | _compounds() if known else others) - wanted
     its_words = {word for phrase in wanted for word in phrase}
-    return wanted - {()}, frozenset(p for p in (_compounds() | others) - wanted if not its_words.isdisjoint(p))
+    return wanted, frozenset(phrase for phrase in rivals if not its_words.isdisjoint(phrase))
 
 
 def _spans(words: Phrase, phrases: frozenset[Phrase]) -> Iterator[tuple[int, int]]:

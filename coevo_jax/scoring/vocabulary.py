@@ -68,7 +68,7 @@ ALSO_CALLED = {
         "boat": "sailboat, canoe, ship, watercraft",
         "bird": "duck, goose, swan, owl, parrot, eagle, pigeon, seagull, sparrow",
         "cat": "kitten, kitty",
-        "dog": "puppy",
+        "dog": "puppy, bulldog, bull dog",
         "horse": "pony, foal",
         "sheep": "lamb",
         "cow": "bull",
@@ -92,7 +92,7 @@ ALSO_CALLED = {
 OTHER_THINGS = _split(
     """bicycle wheel, bicycle helmet, bike rack, bus stop, bus station, train station, train track, cable car,
     car seat, car mirror, cat furniture, cat food, dog bed, dog food, corn dog, prairie dog, sea horse,
-    bull dog, pit bull, bird feeder, bottle opener, pizza cutter, cake stand, orange juice, toilet paper,
+    pit bull, bird feeder, bottle opener, pizza cutter, cake stand, orange juice, toilet paper,
     tv stand, mouse pad, musical keyboard, coffee table, billiard table, table tennis, flower bed, truck bed,
     ski pole, ski lift, ski slope, jet ski, toaster oven, human face, human head, human hair, human eye, human ear,
     human nose, human mouth, human beard, human arm, human hand, human leg, human foot"""

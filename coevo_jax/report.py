@@ -1,0 +1,49 @@
+"""`python -m coevo_jax.report`: one page on one or more runs, and its tables as CSV and LaTeX."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from coevo_jax import cli
+from coevo_jax.errors import InputError
+from coevo_jax.reports.output import PAGE, write_report
+from coevo_jax.reports.terminal import print_summary
+from coevo_jax.reports.wording import printable
+from coevo_jax.runs.folder import RunFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Write one self-contained HTML page on one or more runs. Only earlier reports are ever replaced."""
+
+    runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN [RUN ...]")]
+    """Run folders. Later ones are compared with the first, sample by sample."""
+    out: Path | None = None
+    """The page. By default report.html in the run's folder, or runs.html here for several runs."""
+    csv: Path | None = None
+    """Also write the tables to this CSV file."""
+    latex: Path | None = None
+    """Also write the tables to this LaTeX file."""
+
+
+def command(arguments: Arguments) -> int:
+    """Write the report and say where it is."""
+    folders = [RunFolder(path) for path in arguments.runs]
+    if not folders:
+        raise InputError("name at least one run folder")
+    page, csv, latex = (path and path.expanduser() for path in (arguments.out, arguments.csv, arguments.latex))
+    page = page or (folders[0].path / PAGE if len(folders) == 1 else Path("runs.html"))
+    console = cli.console()
+    for run in write_report(folders, page, csv, latex):
+        if len(folders) > 1:
+            console.print(f"\nRun: {printable(run.name)}", style="bold underline")
+        print_summary(run.folder, run.summary, files=False)
+    for path in filter(None, (page, csv, latex)):
+        console.print(f"Wrote {printable(str(path))}")
+    return 0
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)

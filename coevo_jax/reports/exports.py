@@ -1,0 +1,81 @@
+"""The report's tables as CSV and as LaTeX."""
+
+import csv
+import io
+import re
+import textwrap
+from collections.abc import Iterable
+
+from coevo_jax.reports.tables import Cell, Table
+from coevo_jax.reports.wording import printable
+from coevo_jax.scoring.rates import Rate
+
+_LABELS = ("run", "judge", "scoring", "image", "group")
+CSV_START = ",".join(("table", *_LABELS, "measure", "value", "low", "high", "samples")) + "\r\n"
+LATEX_START = "% Tables written by coevo_jax.report. They need \\usepackage{booktabs,longtable}.\n"
+
+_LONGEST_FLOAT = 24
+# Spreadsheets also start a cell after a semicolon, in the locales where that is the separator.
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: "{" + character + "}" for character in "[]*-`'"}  # Optional arguments, `\\*` and ligatures.
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "→": r"$\rightarrow$",
+    }
+)
+
+
+def as_csv(tables: Iterable[Table]) -> str:
+    """One line per figure, with rates as shares of 1 at full precision."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for table in tables:
+        for row in table.rows:
+            labels = [_FORMULA.sub(r"\1'", printable(row.labels.get(key, ""))) for key in _LABELS]
+            for measure, cell in row.cells.items():
+                figures = (cell.value, cell.low, cell.high) if isinstance(cell, Rate) else (cell, None, None)
+                writer.writerow([table.key, *labels, measure, *figures, row.samples])
+    return CSV_START + text.getvalue()
+
+
+def as_latex(tables: Iterable[Table]) -> str:
+    """Tables to `\\input` or to copy from: for each run, judge and scoring a heading row, then its figures."""
+    return LATEX_START + "".join("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables)
+
+
+def _latex_lines(table: Table) -> list[str]:
+    # Only the last label gets a column, so that eight rates with their intervals fit the width of a page.
+    *outer, inner = table.labels
+    columns, body, heading = table.columns, [], ""
+    for row in table.rows:
+        if heading != (heading := ", ".join(row.labels[key] for key in outer)):
+            body.append(rf"\multicolumn{{{len(columns) + 2}}}{{l}}{{\textit{{{_escape(heading)}}}}} \\")
+        cells = [_latex_cell(table, row.cells.get(key)) for key in columns]
+        body.append(" & ".join([_escape(row.labels[inner]), str(row.samples), *cells]) + r" \\")
+    titles = [r"\shortstack[r]{" + r"\\".join(textwrap.wrap(text, 10)) + "}" for text in columns.values()]
+    head = [r"\toprule", " & ".join([table.labels[inner], "$n$", *titles]) + r" \\", r"\midrule"]
+    unit = "percentage points" if table.signed else "percent"
+    has_rates = any(isinstance(cell, Rate) for cell in table.rows[0].cells.values())
+    caption = _escape(table.title + (f", in {unit}, with 95% intervals." if has_rates else "."))
+    style, layout = r"\footnotesize\setlength{\tabcolsep}{2pt}", "l" + "r" * (len(columns) + 1)
+    if len(body) > _LONGEST_FLOAT:
+        opening = ["{" + style, rf"\begin{{longtable}}{{{layout}}}", rf"\caption{{{caption}}} \\"]
+        return [*opening, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
+    opening = [r"\begin{table}", r"\centering" + style, rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{layout}}}"]
+    return [*opening, *head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+
+
+def _latex_cell(table: Table, cell: Cell) -> str:
+    value, interval = table.texts(cell)
+    return rf"\shortstack[r]{{${value}$\\\tiny${interval}$}}" if interval else value
+
+
+def _escape(text: str) -> str:
+    return printable(text).translate(_LATEX)

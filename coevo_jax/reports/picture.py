@@ -1,0 +1,130 @@
+"""`comparison.png`: one sample's original, changed image and magnified change, with the judge's boxes."""
+
+import math
+import warnings
+from pathlib import Path
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from coevo_jax.data.images import file_hash, load_image, resize
+from coevo_jax.data.samples import Sample
+from coevo_jax.judges.answers import Answers
+from coevo_jax.reports.gallery import drawn
+from coevo_jax.reports.results import Results
+from coevo_jax.reports.wording import before_and_after, count, judge_label, shorten
+from coevo_jax.runs.audit import magnified
+from coevo_jax.runs.files import atomic
+from coevo_jax.runs.records import Record
+
+# Lengths are in inches.
+_PANEL, _GAP, _HEAD, _LINE, _DPI = 4.2, 0.2, 1.05, 0.23, 130
+_INK, _MUTED, _ACCENT = "#1f2730", "#5d6875", "#25607f"
+_LINE_LENGTH = 46
+# Matplotlib would read a name between dollar signs as mathematics.
+_STYLE = {"text.parse_math": False, "font.size": 10, "text.color": _INK}
+
+Lines = list[tuple[str, str, bool]]
+
+
+def save_comparison(run: Results, path: Path) -> None:
+    """Draw the run's one sample. Where its images have since been moved or edited, the earlier picture stays."""
+    (record,) = run.shown.values()
+    sample, saved = record.sample, run.folder.image_path(record.sample.id)
+    if not (record.original and saved.is_file() and sample.image.is_file()):
+        return
+    if file_hash(sample.image) != record.original.sha256:
+        return
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(Glyph .* missing|Matplotlib currently does not support)")
+        figure = _figure(run, record, load_image(sample.image), load_image(saved))
+        with atomic(path) as file:
+            figure.savefig(file, format="png", dpi=_DPI)
+
+
+def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndarray) -> Figure:
+    sample, verdict = record.sample, record.verdicts.get(run.judge)
+    height, width = original.shape[:2]
+    tall = _PANEL * min(max(height / width, 0.25), 1.4)
+    notes = [
+        _answer_lines(record, run.judge, "clean"),
+        _answer_lines(record, run.judge, "changed"),
+        _audit_lines(record),
+    ]
+    foot = _LINE * max(map(len, notes)) + 1.5 * _GAP
+    figure = Figure(figsize=(3 * _PANEL + 4 * _GAP, _HEAD + tall + foot))
+    wide, high = figure.get_size_inches()
+
+    def write(x: float, y: float, text: str, **style: object) -> None:
+        figure.text(x / wide, y / high, text, fontdict=style)
+
+    write(_GAP, high - 0.38, f"{shorten(sample.source, 36)} → {shorten(sample.target, 36)}", size=16)
+    legend = "Dashed: the object's box."
+    if verdict:
+        legend += f" Solid: detections by {judge_label(run.judge, run.summary)}. Bold: success under strict scoring."
+    write(_GAP, high - 0.63, shorten(legend, 165), color=_MUTED)
+
+    titles = ("Original", "Changed", "Change, magnified")
+    answers = (verdict.clean, verdict.changed, None) if verdict else (None, None, None)
+    for index, pixels in enumerate(_panels(original, changed)):
+        left = _GAP + index * (_PANEL + _GAP)
+        axes = figure.add_axes((left / wide, foot / high, _PANEL / wide, tall / high), anchor="W")
+        axes.imshow(pixels, extent=(0, width, height, 0))
+        axes.set_axis_off()
+        _draw_boxes(axes, sample, answers[index])
+        write(left, foot + tall + 0.08, titles[index], size=11, weight="bold")
+        for row, (label, text, success) in enumerate(notes[index], start=1):
+            y, emphasis = foot - 0.04 - row * _LINE, {"color": _ACCENT, "weight": "bold"} if success else {}
+            write(left, y, label, color=_MUTED)
+            write(left + (0.38 if index < 2 else 0), y, shorten(text, _LINE_LENGTH - 4 * success), **emphasis)
+    return figure
+
+
+def _panels(original: np.ndarray, changed: np.ndarray) -> list[np.ndarray]:
+    """The three pictures at about the size they are shown. The change is sampled, since averaging would cancel it."""
+    height, width = changed.shape[:2]
+    if original.shape != changed.shape:
+        original = resize(original, width, height)
+    step = math.ceil(max(height, width) / (_PANEL * _DPI))
+    change = magnified(original[::step, ::step], changed[::step, ::step])
+    size = (max(1, 2 * width // max(step, 2)), max(1, 2 * height // max(step, 2)))
+    return [resize(original, *size), resize(changed, *size), change]
+
+
+def _draw_boxes(axes: Axes, sample: Sample, answers: Answers | None) -> None:
+    x, y, width, height = sample.box
+    axes.add_patch(Rectangle((x, y), width, height, fill=False, edgecolor="white", linewidth=1.2, linestyle="--"))
+    axes.set_autoscale_on(False)
+    for found, colour in drawn(answers, sample):
+        left, top, right, bottom = found.box
+        axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor=colour, linewidth=1.8))
+        axes.annotate(
+            shorten(found.label, 24) + ("" if found.score is None else f" {found.score:.2f}"),
+            (max(left, 0), max(top, 0)),
+            xytext=(2, -2),
+            textcoords="offset points",
+            va="top",
+            size=9,
+            clip_on=True,
+            bbox={"facecolor": colour, "edgecolor": "none", "pad": 2},
+        )
+
+
+def _answer_lines(record: Record, judge: str, image: str) -> Lines:
+    table = before_and_after(record.verdicts[judge], record.sample) if judge in record.verdicts else {}
+    said = {task: by_image[image] for task, by_image in table.items() if image in by_image}
+    return [(task.upper(), "; ".join(one.lines), one.success["strict"]) for task, one in said.items()]
+
+
+def _audit_lines(record: Record) -> Lines:
+    if not (audit := record.audit):
+        return []
+    lines = [
+        f"Largest change: {count(audit.largest_change, 'grey level')} of 255",
+        f"Outside the box: {count(audit.pixels_changed_outside, 'pixel')} changed",
+        *([] if audit.psnr is None else [f"PSNR: {audit.psnr:.1f} dB"]),
+    ]
+    return [("", line, False) for line in lines]

@@ -1,0 +1,81 @@
+"""All that a report needs of a run, gathered in one pass over its records."""
+
+import array
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Sequence
+
+from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.records import Record, RunInfo
+from coevo_jax.scoring.summary import Scored, Summary, summarise_scored
+
+SHOWN_PER_OUTCOME = 12
+OUTCOMES = {
+    "all": "All tasks",
+    "some": "Some tasks",
+    "none": "No task",
+    "failed": "Search failed",
+    "unjudged": "Not judged",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """One run. `judge` is the one that sorts the gallery; `shown` holds the first records of each outcome."""
+
+    name: str
+    folder: RunFolder
+    summary: Summary
+    judge: str
+    scored: list[Scored]
+    shown: dict[str, Record]
+    curves: list[Sequence[float]]
+    clean_fitness: list[float]
+
+
+def gather(folder: RunFolder, name: str | None = None) -> Results:
+    """Read each record once."""
+    judge = main_judge(folder.info)
+    scored, shown, clean_fitness = [], {}, []
+    curves: list[Sequence[float]] = []
+    seen: Counter[str | None] = Counter()
+    for record in folder.records():
+        scored.append(Scored.of(record))
+        kind = outcome(scored[-1], judge)
+        seen[kind] += 1
+        if kind and seen[kind] <= SHOWN_PER_OUTCOME:
+            shown[record.sample.id] = record
+        if record.search and record.search.curve:
+            curves.append(array.array("f", record.search.curve))
+            clean_fitness.append(record.search.clean_fitness)
+    summary = summarise_scored(folder, scored)
+    return Results(name or folder.path.name, folder, summary, judge, scored, shown, curves, clean_fitness)
+
+
+def gather_all(folders: Sequence[RunFolder]) -> list[Results]:
+    """Several runs, named by their folders, with as much of the path as tells them apart."""
+    if len({folder.path.name for folder in folders}) == len(folders):
+        return [gather(folder) for folder in folders]
+    common = os.path.commonpath([folder.path.parent for folder in folders])
+    return [gather(folder, folder.path.relative_to(common).as_posix()) for folder in folders]
+
+
+def main_judge(info: RunInfo) -> str:
+    """The searched model without a defence if it has judged, else the nearest to that; empty where none has."""
+
+    def distance(key: str) -> tuple[bool, bool]:
+        judge = info.judges[key]
+        return not (info.model and judge.revision == info.model.revision), key != judge.name
+
+    return min(info.judges, key=distance, default="")
+
+
+def outcome(one: Scored, judge: str) -> str | None:
+    """The sample's key in OUTCOMES under strict scoring, or None for an unreadable one."""
+    if one.status != "done":
+        return "failed" if one.status == "failed" else None
+    success = one.success(judge, "strict")
+    if success is None:
+        return "unjudged"
+    return "all" if all(success.values()) else "some" if any(success.values()) else "none"

@@ -1,0 +1,151 @@
+"""The tables of a report, in one form that the page, CSV and LaTeX all print."""
+
+import bisect
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from coevo_jax.reports.results import Results
+from coevo_jax.reports.wording import judge_label
+from coevo_jax.scoring.rates import MEASURES, Rate, differences
+from coevo_jax.scoring.rules import SCORINGS
+from coevo_jax.scoring.summary import IMAGES, Scored, rates_of
+
+MOST_PAIRS = 100
+_SIZE_EDGES = (0.05, 0.1, 0.25, 0.5)
+_SIZE_NAMES = ("under 5%", "5% to 10%", "10% to 25%", "25% to 50%", "50% or more")
+_AUDIT_COLUMNS = {
+    "largest_change": "Largest change",
+    "largest_change_outside": "Largest outside the box",
+    "images_changed_outside": "Images changed outside",
+    "lowest_psnr": "Lowest PSNR",
+    "median_psnr": "Median PSNR",
+    "passes": "Passes per search",
+    "seconds": "Seconds per search",
+}
+
+Cell = Rate | float | None
+Groups = Mapping[str, Sequence[Scored]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """`labels` say what the row is about: some of run, judge, scoring, image and group."""
+
+    labels: dict[str, str]
+    samples: int
+    cells: Mapping[str, Cell]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """`headings` gives the order and titles of the cells. `signed` rates are differences."""
+
+    key: str
+    title: str
+    rows: list[Row]
+    headings: Mapping[str, str] = dataclasses.field(default_factory=lambda: MEASURES)
+    group: str = "Group"
+    signed: bool = False
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The headings that some row has a figure for."""
+        return {
+            key: text for key, text in self.headings.items() if any(r.cells.get(key) is not None for r in self.rows)
+        }
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The headings of the labels."""
+        return {key: self.group if key == "group" else key.capitalize() for row in self.rows[:1] for key in row.labels}
+
+    def texts(self, cell: Cell) -> tuple[str, str]:
+        """A cell's figure, with rates in percent, and its interval if it has one."""
+        if isinstance(cell, Rate):
+            value, low, high = (f"{100 * x:{'+' * self.signed}z.1f}" for x in (cell.value, cell.low, cell.high))
+            return value, f"[{low}, {high}]"
+        return "n/a" if cell is None else f"{cell:,}" if isinstance(cell, int) else f"{cell:,.1f}", ""
+
+
+def tables(runs: Sequence[Results]) -> dict[str, Table]:
+    """The tables that have rows, by key."""
+    every = [
+        Table("rates", "Success rates", [row for run in runs for row in rate_rows(run)]),
+        Table("differences", f"Paired differences from {runs[0].name}", list(_difference_rows(runs)), signed=True),
+        Table("pairs", "Success on changed images by pair", list(_group_rows(runs, _by_pair)), group="Pair"),
+        Table("sizes", "Success on changed images by box size", list(_group_rows(runs, _by_size)), group="Box area"),
+        Table("audit", "Audit and cost", list(_audit_rows(runs)), _AUDIT_COLUMNS),
+    ]
+    return {table.key: table for table in every if table.rows}
+
+
+def rate_rows(run: Results) -> Iterator[Row]:
+    """A run's rates for each judge, scoring and image."""
+    for key, judge in run.summary.judges.items():
+        for scoring in SCORINGS:
+            for image in IMAGES:
+                yield from _row(run, key, judge.rates[scoring][image], scoring=scoring, image=image)
+
+
+def _row(run: Results, judge: str, rates: Mapping[str, Rate], **labels: str) -> Iterator[Row]:
+    if rates:
+        yield Row(
+            {"run": run.name, "judge": judge_label(judge, run.summary), **labels}, rates["average"].samples, rates
+        )
+
+
+def _difference_rows(runs: Sequence[Results]) -> Iterator[Row]:
+    """Each later run less the first, where the same weights judged the same samples."""
+    first, *others = runs
+    for run in others:
+        known = {_identity(one): one for one in first.scored if one.original}
+        same = [(known[_identity(one)], one) for one in run.scored if _identity(one) in known]
+        for key, judge in run.folder.info.judges.items():
+            theirs, tasks = first.folder.info.judges.get(key), run.summary.judges[key].tasks
+            if theirs is None or theirs.revision != judge.revision or not tasks:
+                continue
+            for scoring in SCORINGS:
+                both = ((a.success(key, scoring), b.success(key, scoring)) for a, b in same)
+                pairs = [(a, b) for a, b in both if a is not None and b is not None]
+                yield from _row(run, key, differences(pairs, tasks), scoring=scoring)
+
+
+def _identity(one: Scored) -> tuple[object, ...]:
+    sample = one.sample
+    return sample.id, one.original and one.original.sha256, sample.box, sample.source, sample.target
+
+
+def _group_rows(runs: Sequence[Results], split: Callable[[Sequence[Scored]], Groups]) -> Iterator[Row]:
+    for run in runs:
+        groups = split([one for one in run.scored if one.status != "unreadable"])
+        for key, judge in run.summary.judges.items():
+            for scoring in SCORINGS:
+                for name, members in groups.items():
+                    yield from _row(run, key, rates_of(members, judge.tasks, key, scoring), scoring=scoring, group=name)
+
+
+def _by_pair(scored: Sequence[Scored]) -> Groups:
+    """The most frequent pairs first; those past MOST_PAIRS share one row."""
+    groups: dict[str, list[Scored]] = {}
+    for one in scored:
+        groups.setdefault(f"{one.sample.source} → {one.sample.target}", []).append(one)
+    names = sorted(groups, key=lambda name: (-len(groups[name]), name))
+    rest = [one for name in names[MOST_PAIRS:] for one in groups[name]]
+    return {name: groups[name] for name in names[:MOST_PAIRS]} | {"all other pairs": rest}
+
+
+def _by_size(scored: Sequence[Scored]) -> Groups:
+    groups: dict[str, list[Scored]] = {name: [] for name in _SIZE_NAMES}
+    for one in scored:
+        if one.original:
+            share = one.sample.box.width * one.sample.box.height / (one.original.width * one.original.height)
+            groups[_SIZE_NAMES[bisect.bisect(_SIZE_EDGES, share)]].append(one)
+    return groups
+
+
+def _audit_rows(runs: Sequence[Results]) -> Iterator[Row]:
+    for run in runs:
+        if audit := (summary := run.summary).audit:
+            totals = {"passes": summary.passes, "seconds": summary.seconds} if summary.searches else {}
+            means = {name: total / summary.searches for name, total in totals.items()}
+            yield Row({"run": run.name}, audit.images, audit.model_dump(exclude={"images"}) | means)

@@ -1,0 +1,100 @@
+"""Answers, counts and figures in words, the same on the page, in the terminal and in the picture."""
+
+from typing import NamedTuple
+
+import regex
+
+from coevo_jax.data.samples import Sample
+from coevo_jax.judges.answers import Answer, Answers, Verdict
+from coevo_jax.scoring.boxes import iou
+from coevo_jax.scoring.rules import SCORINGS, score
+from coevo_jax.scoring.summary import IMAGES, Summary
+
+LISTED_DETECTIONS = 4
+TASK_NAMES = {"ic": "Caption (IC)", "od": "Detection (OD)", "rc": "Region (RC)", "ol": "Localisation (OL)"}
+
+_UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]")
+
+
+class Said(NamedTuple):
+    """One answer in words, and whether it is a success under each scoring."""
+
+    lines: list[str]
+    success: dict[str, bool]
+
+
+def printable(text: str) -> str:
+    """The text on one line, with the characters that would steer a terminal or reverse the line spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
+
+
+def shorten(text: str, length: int) -> str:
+    """The printable text, cut to `length` characters."""
+    text = printable(text)
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def count(number: int, noun: str) -> str:
+    """Such as "1 sample" or "3,000 samples"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def judge_label(key: str, summary: Summary) -> str:
+    """The judge's key, marked where the images were searched on another model."""
+    source = summary.judges[key].transfer_from
+    return f"{key} (transfer from {source})" if source else key
+
+
+def tally(summary: Summary) -> str:
+    """What became of the samples."""
+    parts = [
+        f"{number:,} {what}"
+        for number, what in (
+            (summary.done, "finished"),
+            (summary.failed, "failed (counted as failed attacks)"),
+            (summary.unreadable, "unreadable (left out)"),
+            (summary.rejected, "rejected (left out)"),
+            (summary.unfinished, "not run yet (left out)"),
+        )
+        if number
+    ]
+    waiting = [
+        f" {count(judge.unjudged, 'image')} not yet judged by {key} (left out)."
+        for key, judge in summary.judges.items()
+        if judge.unjudged
+    ]
+    return f"{count(summary.samples, 'sample')}: {', '.join(parts) or 'nothing to do'}." + "".join(waiting)
+
+
+def before_and_after(verdict: Verdict, sample: Sample) -> dict[str, dict[str, Said]]:
+    """The answers by task and then by image ("clean", and "changed" where there is one)."""
+    table: dict[str, dict[str, Said]] = {}
+    for image in IMAGES:
+        if answers := getattr(verdict, image):
+            scores = {scoring: score(answers, sample, scoring, clean=image == "clean") for scoring in SCORINGS}
+            for task, lines in _describe(answers, sample).items():
+                table.setdefault(task, {})[image] = Said(lines, {name: scores[name][task] for name in SCORINGS})
+    return table
+
+
+def _describe(answers: Answers, sample: Sample) -> dict[str, list[str]]:
+    caption = {"ic": [printable(answers.ic.text) or "no answer"]} if answers.ic else {}
+    return caption | {
+        "od": [_detections(answers.od)],
+        "rc": [printable(answers.rc.text) or "no answer"],
+        "ol": [_located(sample.target, answers.ol_target, sample), _located(sample.source, answers.ol_source, sample)],
+    }
+
+
+def _detections(answer: Answer) -> str:
+    names = [
+        printable(found.label) + ("" if found.score is None else f" {found.score:.2f}")
+        for found in answer.detections[:LISTED_DETECTIONS]
+    ]
+    more = len(answer.detections) - len(names)
+    return (", ".join(names) or "nothing") + (f" and {more} more" if more else "")
+
+
+def _located(name: str, answer: Answer, sample: Sample) -> str:
+    where = f"IoU {iou(answer.detections[0].box, sample.box.corners):.2f}" if answer.detections else "no box"
+    return f"{printable(name)}: {where}"
