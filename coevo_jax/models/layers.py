@@ -1,0 +1,120 @@
+"""Layers that the ports share. They hold frozen arrays and work on one image; `vmap` makes batches."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jaxtyping import Float
+
+from coevo_jax.models import ops
+from coevo_jax.models.weights import Affine, Weights
+
+Grid = Float[Array, "height width channels"]
+Tokens = Float[Array, "tokens channels"]
+
+
+@jax.jit
+def apply(layer: Callable[..., Array], *inputs: Any) -> Array:
+    """Call a layer so that layers of one shape are traced and lowered once."""
+    return layer(*inputs)
+
+
+class Linear(nnx.Module):
+    """An affine map along the last axis."""
+
+    def __init__(self, affine: Affine, weights: Weights) -> None:
+        self.kernel = np.ascontiguousarray(affine.kernel, weights.dtype)
+        self.transposed = nnx.data(np.ascontiguousarray(self.kernel.T) if weights.transposes else None)
+        self.bias = affine.bias
+
+    def __call__(self, x: Array) -> Array:
+        y = ops.product("ni,io->no", self.kernel.dtype, x.reshape(-1, x.shape[-1]), self.kernel, self.transposed)
+        return (y + self.bias).reshape(*x.shape[:-1], -1)
+
+
+class Standardise(nnx.Module):
+    """A layer norm whose scale and shift are folded into the layer after it."""
+
+    def __init__(self, weights: Weights, epsilon: float = 1e-5) -> None:
+        self.epsilon, self.dtype = epsilon, np.dtype(weights.dtype)
+
+    def __call__(self, x: Array) -> Array:
+        return ops.standardise(self.epsilon, self.dtype, x)
+
+
+class LayerNorm(Standardise):
+    """A whole layer norm."""
+
+    def __init__(self, weights: Weights, epsilon: float = 1e-5) -> None:
+        super().__init__(weights, epsilon)
+        self.scale, self.shift = weights["weight"], weights["bias"]
+
+    def __call__(self, x: Array) -> Array:
+        return super().__call__(x) * self.scale + self.shift
+
+
+class Mlp(nnx.Module):
+    """Two linear layers around an activation."""
+
+    def __init__(self, first: Affine, second: Affine, activation: str, weights: Weights) -> None:
+        self.first, self.second = Linear(first, weights), Linear(second, weights)
+        self.activation = ops.ACTIVATIONS[activation]
+
+    def __call__(self, x: Array) -> Array:
+        return self.second(ops.activate(self.activation, self.first.kernel.dtype, self.first(x)))
+
+
+class Attention(nnx.Module):
+    """Multi-head attention over the second-last axis."""
+
+    def __init__(self, q: Affine, k: Affine, v: Affine, out: Affine, heads: int, weights: Weights) -> None:
+        self.heads = heads
+        self.q = Linear(q.times((len(q.bias) // heads) ** -0.5), weights)
+        self.k, self.v, self.out = Linear(k, weights), Linear(v, weights), Linear(out, weights)
+
+    def __call__(self, queries: Array, context: Array, mask: Array | None = None) -> Array:
+        def by_head(x: Array) -> Array:
+            x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
+            return x.reshape(-1, *x.shape[2:])
+
+        q, k, v = by_head(self.q(queries)), by_head(self.k(context)), by_head(self.v(context))
+        out = ops.attend(self.q.kernel.dtype, q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))
+        return self.out(out.reshape(-1, self.heads, *out.shape[1:]).swapaxes(1, 2).reshape(queries.shape))
+
+
+class PatchConv(nnx.Module):
+    """A strided convolution as one matrix product, which spares the backward pass a dilated convolution.
+
+    The image is cut into cells of the stride's size. A kernel covers a few cells, the last of them in part.
+    """
+
+    def __init__(self, weights: Weights, stride: int, padding: int) -> None:
+        kernel = weights["weight"].transpose(2, 3, 1, 0)
+        self.size, self.stride, self.padding = len(kernel), stride, padding
+        starts = range(0, self.size, stride)
+        parts = [kernel[i : i + stride, j : j + stride].reshape(-1, kernel.shape[-1]) for i in starts for j in starts]
+        self.linear = Linear(Affine(np.concatenate(parts), weights.bias()), weights)
+
+    def __call__(self, x: Grid) -> Grid:
+        size, stride, padding = self.size, self.stride, self.padding
+        side, reach = (len(x) + 2 * padding - size) // stride + 1, math.ceil(size / stride)
+        cells = side + reach - 1
+        edges = (padding, cells * stride - len(x) - padding, 0)
+        x = jax.lax.pad(x, 0.0, (edges, edges, (0, 0, 0))).reshape(cells, stride, cells, stride, -1)
+        parts = [
+            x[i : i + side, : size - i * stride, j : j + side, : size - j * stride].swapaxes(1, 2)
+            for i in range(reach)
+            for j in range(reach)
+        ]
+        return self.linear(jnp.concatenate([part.reshape(side, side, -1) for part in parts], axis=-1))
+
+
+def first_conv(weights: Weights, stride: int, padding: int) -> PatchConv:
+    """The layer that reads pixels. It stays float32: bfloat16 cannot hold a step of a fifth of a grey level."""
+    return PatchConv(dataclasses.replace(weights, dtype=np.float32, transposes=False), stride, padding)

@@ -1,0 +1,95 @@
+"""OWL-ViT: CLIP's two towers and the class head."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from coevo_jax.models.encoder import Cells, Encoder
+from coevo_jax.models.layers import Attention, Grid, LayerNorm, Linear, Mlp, Standardise, Tokens, apply, first_conv
+from coevo_jax.models.weights import Weights
+
+
+class Layer(nnx.Module):
+    """A pre-norm transformer layer. Given `rows`, it computes only those of its result."""
+
+    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
+        self.standardise = Standardise(weights, config["layer_norm_eps"])
+        q, k, v = ((weights / f"self_attn.{name}_proj").affine().after(weights / "layer_norm1") for name in "qkv")
+        out = (weights / "self_attn.out_proj").affine()
+        self.attention = Attention(q, k, v, out, config["num_attention_heads"], weights)
+        first, second = (weights / "mlp.fc1").affine().after(weights / "layer_norm2"), (weights / "mlp.fc2").affine()
+        self.mlp = Mlp(first, second, config["hidden_act"], weights)
+
+    def __call__(self, x: Tokens, rows: Cells | None, mask: Array | None) -> Tokens:
+        queries = context = self.standardise(x)
+        if rows is not None:
+            x, queries = x[rows], context[rows]
+        x = x + self.attention(queries, context, mask)
+        return x + self.mlp(self.standardise(x))
+
+
+class Transformer(nnx.Module):
+    """A tower's layers."""
+
+    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
+        count = config["num_hidden_layers"]
+        self.layers = nnx.List([Layer(weights / f"encoder.layers.{number}", config) for number in range(count)])
+
+    def __call__(self, x: Tokens, rows: Cells | None = None, mask: Array | None = None) -> Tokens:
+        *layers, last = self.layers
+        for layer in layers:
+            x = apply(layer, x, None, mask)
+        return apply(last, x, rows, mask)
+
+
+class TextTower(nnx.Module):
+    """Token ids in, the embedding at the end token out."""
+
+    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
+        tower = weights / "text_model"
+        self.words, self.positions = (tower[f"embeddings.{kind}_embedding.weight"] for kind in ("token", "position"))
+        self.transformer = Transformer(tower, config)
+        self.norm = LayerNorm(tower / "final_layer_norm", config["layer_norm_eps"])
+        self.projection = Linear((weights / "text_projection").affine(), weights)
+
+    def __call__(self, ids: Array) -> Array:
+        x = self.transformer(jnp.asarray(self.words)[ids] + self.positions, mask=jnp.tri(len(ids), dtype=bool))
+        return self.projection(self.norm(x[ids.argmax()]))
+
+
+class OwlVit(Encoder):
+    """Its features are the class head's unit embeddings, which the model compares with the text's."""
+
+    prompt: ClassVar[str] = "a photo of a {}"
+
+    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        vision, tower = config["vision_config"], weights / "owlvit.vision_model"
+        self.grid, self.text_length = self.size // vision["patch_size"], config["text_config"]["max_position_embeddings"]
+        self.patches = first_conv(tower / "embeddings.patch_embedding", vision["patch_size"], 0)
+        self.first_token = tower["embeddings.class_embedding"][None]
+        self.positions = tower["embeddings.position_embedding.weight"]
+        self.pre_norm, self.post_norm, self.head_norm = (
+            LayerNorm(norm, vision["layer_norm_eps"])
+            for norm in (tower / "pre_layernorm", tower / "post_layernorm", weights / "layer_norm")
+        )
+        self.transformer = Transformer(tower, vision)
+        self.class_head = Linear((weights / "class_head.dense0").affine(), weights)
+        # The text tower runs once a sample, so it may as well be exact.
+        self.text = TextTower(Weights(weights.tensors) / "owlvit", config["text_config"])
+
+    def __call__(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
+        patches = self.patches(self.normalise(pixels)).reshape(self.grid**2, -1)
+        x = self.pre_norm(jnp.concatenate([self.first_token, patches]) + self.positions)
+        x = self.post_norm(self.transformer(x, None if cells is None else jnp.pad(cells + 1, (1, 0))))
+        return _unit(self.class_head(self.head_norm(x[1:] * x[:1])))
+
+    def embed(self, ids: Array, real: Array) -> Array:
+        """The text tower's unit embedding. Its mask is causal, so the padding does not reach it."""
+        return _unit(self.text(ids))
+
+
+def _unit(x: Array) -> Array:
+    return x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-6)

@@ -1,0 +1,59 @@
+"""The makers' tensors on their way into a port: looking them up by name and folding constants into them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+Floats = np.ndarray[Any, np.dtype[np.float32]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Affine:
+    """The map x @ kernel + bias."""
+
+    kernel: Floats
+    bias: Floats
+
+    def after(self, norm: "Weights") -> "Affine":
+        """This map with the scale and shift of the layer norm before it folded in."""
+        return Affine(norm["weight"][:, None] * self.kernel, norm["bias"] @ self.kernel + self.bias)
+
+    def times(self, factor: float) -> "Affine":
+        """This map with its result scaled."""
+        return Affine(self.kernel * factor, self.bias * factor)
+
+    def split(self, parts: int) -> list["Affine"]:
+        """One map for each equal part of the result."""
+        return list(map(Affine, np.split(self.kernel, parts, axis=1), np.split(self.bias, parts)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """The tensors below one name, as in `weights / "vision_tower" / "convs.0"`, and how the port computes with them.
+
+    Attributes:
+        tensors: Under the names and in the layouts of transformers.
+        dtype: The type of the products' operands.
+        transposes: Whether each matrix is also stored transposed, for the backward pass.
+    """
+
+    tensors: Mapping[str, np.ndarray]
+    dtype: Any = np.float32
+    transposes: bool = False
+    prefix: str = ""
+
+    def __truediv__(self, name: str) -> "Weights":
+        return dataclasses.replace(self, prefix=f"{self.prefix}{name}.")
+
+    def __getitem__(self, name: str) -> Floats:
+        return np.asarray(self.tensors[self.prefix + name], np.float32)
+
+    def bias(self) -> Floats:
+        """This layer's bias, or zeros where it has none."""
+        return self["bias"] if f"{self.prefix}bias" in self.tensors else np.zeros(len(self["weight"]), np.float32)
+
+    def affine(self) -> Affine:
+        """This linear layer."""
+        return Affine(self["weight"].T, self.bias())

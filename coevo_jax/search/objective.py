@@ -1,0 +1,40 @@
+"""What the search minimises."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+
+from coevo_jax.search.trees import pytree, static
+
+
+class Objective:
+    """The base of all objectives. A subclass is a `pytree`, so that weights in it are arguments, not constants.
+
+    An objective may adapt as the search goes on, through a state of float arrays. Its fitness must not depend on
+    that state: candidates of different generations are compared by it.
+    """
+
+    def init(self) -> Any:
+        """The first state."""
+        return ()
+
+    def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
+        """For one candidate, the loss to descend and the fitness to rank by. Both are scalars."""
+        raise NotImplementedError
+
+    def update(self, state: Any, gradient: Any) -> Any:
+        """The next state, given the gradient of the population's mean loss with respect to this one."""
+        return state
+
+
+@pytree
+class Minimise(Objective):
+    """A plain loss, `function(delta, *arguments)`, with its negative as the fitness (Eq. 12)."""
+
+    function: Callable[..., Array] = static()
+    arguments: tuple[Any, ...] = ()
+
+    def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
+        loss = self.function(delta, *self.arguments)
+        return loss, -loss

@@ -1,0 +1,44 @@
+"""Step rules: how a gradient moves each candidate."""
+
+from typing import Protocol
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from coevo_jax.search.constraints import Constraint
+from coevo_jax.search.population import Population
+from coevo_jax.search.trees import pytree
+
+
+class StepRule(Protocol):
+    """A `pytree` that moves one candidate. The loop maps it over the population and projects the result."""
+
+    def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
+        """`progress` is t / T."""
+
+
+@pytree
+class SignStep:
+    """Momentum of the normalised gradient, and a sign step on a cosine schedule (Eqs. 13 and 14).
+
+    Attributes:
+        size: The first step as a share of the budget: alpha / epsilon.
+        momentum: mu.
+        final: The share of the first step that the schedule falls to; 1 keeps the step constant.
+        stabiliser: epsilon_0.
+    """
+
+    size: float = 0.25
+    momentum: float = 0.9
+    final: float = 0.1
+    stabiliser: float = 1e-12
+
+    def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
+        # The mean runs over the coordinates that may change, so padding does not enter it.
+        free = constraint.radius > 0
+        gradient = jnp.where(free, gradient, 0)
+        mean = jnp.abs(gradient).sum() / jnp.maximum(free.sum(), 1)
+        momentum = self.momentum * candidate.momentum + gradient / (mean + self.stabiliser)
+        size = optax.cosine_decay_schedule(self.size, decay_steps=1, alpha=self.final)(progress)
+        return Population(candidate.delta - size * constraint.radius * jnp.sign(momentum), momentum)
