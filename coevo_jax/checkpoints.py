@@ -42,7 +42,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """A model's files. `source` is the hub id or the absolute path, and `resolve(source, revision)` finds them again."""
+    """A model's files. `source` is a hub id or an absolute path; `resolve(source, revision)` finds them again."""
 
     name: str
     family: Family

@@ -3,6 +3,9 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from coevo_jax.checkpoints import Checkpoint
 
 
@@ -28,6 +31,10 @@ class Original:
     def std(self) -> tuple[float, ...]:
         """What each channel is then divided by."""
         return tuple(self.image_processor.image_std)
+
+    def pixel_values(self, pixels: np.ndarray) -> Any:
+        """The model's input for one uint8 image, made by the makers' processor, on the model's device."""
+        return self.image_processor(Image.fromarray(pixels), return_tensors="pt").pixel_values.to(self.model.device)
 
 
 def load(checkpoint: Checkpoint) -> Original:
