@@ -14,6 +14,7 @@ _LABELS = ("run", "judge", "scoring", "image", "group")
 CSV_START = ",".join(("table", *_LABELS, "measure", "value", "low", "high", "samples")) + "\r\n"
 LATEX_START = "% Tables written by coevo_jax.report. They need \\usepackage{booktabs,longtable}.\n"
 
+_RATE_MACRO = r"\providecommand{\coevorate}[2]{\begin{tabular}[t]{@{}r@{}}$#1$\\[-3pt]\tiny$#2$\end{tabular}}" + "\n"
 _LONGEST_FLOAT = 24
 # Spreadsheets also start a cell after a semicolon, in the locales where that is the separator.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
@@ -46,25 +47,26 @@ def as_csv(tables: Iterable[Table]) -> str:
 
 
 def as_latex(tables: Iterable[Table]) -> str:
-    """Tables to `\\input` or to copy from: for each run, judge and scoring a heading row, then its figures."""
-    return LATEX_START + "".join("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables)
+    """Tables to `\\input` or to copy from. The macro `\\coevorate` sets a rate above its interval."""
+    return LATEX_START + _RATE_MACRO + "".join("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables)
 
 
 def _latex_lines(table: Table) -> list[str]:
-    # Only the last label gets a column, so that eight rates with their intervals fit the width of a page.
-    *outer, inner = table.labels
+    labels = list(table.labels)
+    outer, inner = labels[: -table.own_columns], labels[-table.own_columns :]
     columns, body, heading = table.columns, [], ""
+    layout = "l" * len(inner) + "r" * (len(columns) + 1)
     for row in table.rows:
         if heading != (heading := ", ".join(row.labels[key] for key in outer)):
-            body.append(rf"\multicolumn{{{len(columns) + 2}}}{{l}}{{\textit{{{_escape(heading)}}}}} \\")
+            body.append(rf"\multicolumn{{{len(layout)}}}{{l}}{{\textit{{{_escape(heading)}}}}} \\")
         cells = [_latex_cell(table, row.cells.get(key)) for key in columns]
-        body.append(" & ".join([_escape(row.labels[inner]), str(row.samples), *cells]) + r" \\")
+        body.append(" & ".join([*(_escape(row.labels[key]) for key in inner), str(row.samples), *cells]) + r" \\")
     titles = [r"\shortstack[r]{" + r"\\".join(textwrap.wrap(text, 10)) + "}" for text in columns.values()]
-    head = [r"\toprule", " & ".join([table.labels[inner], "$n$", *titles]) + r" \\", r"\midrule"]
+    head = [r"\toprule", " & ".join([*(table.labels[key] for key in inner), "$n$", *titles]) + r" \\", r"\midrule"]
     unit = "percentage points" if table.signed else "percent"
     has_rates = any(isinstance(cell, Rate) for cell in table.rows[0].cells.values())
     caption = _escape(table.title + (f", in {unit}, with 95% intervals." if has_rates else "."))
-    style, layout = r"\footnotesize\setlength{\tabcolsep}{2pt}", "l" + "r" * (len(columns) + 1)
+    style = r"\footnotesize\setlength{\tabcolsep}{2pt}"
     if len(body) > _LONGEST_FLOAT:
         opening = ["{" + style, rf"\begin{{longtable}}{{{layout}}}", rf"\caption{{{caption}}} \\"]
         return [*opening, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
@@ -74,7 +76,7 @@ def _latex_lines(table: Table) -> list[str]:
 
 def _latex_cell(table: Table, cell: Cell) -> str:
     value, interval = table.texts(cell)
-    return rf"\shortstack[r]{{${value}$\\\tiny${interval}$}}" if interval else value
+    return rf"\coevorate{{{value}}}{{{interval}}}" if interval else value
 
 
 def _escape(text: str) -> str:

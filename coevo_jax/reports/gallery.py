@@ -69,7 +69,8 @@ def shelves(run: Results, place: Path) -> dict[str, Shelf]:
 def drawn(answers: Answers | None, sample: Sample) -> Iterator[tuple[Detection, str]]:
     """The detections worth drawing, each with its colour, the most important last so that it lies on top."""
     roles = [(found, role(found.label, sample)) for found in (answers.od.detections if answers else ())]
-    chosen = sorted(roles, key=lambda pair: pair[1] == "other")[:DRAWN_DETECTIONS]
+    firsts = {its: found for found, its in reversed(roles)}
+    chosen = sorted(roles, key=lambda pair: (pair[1] == "other", pair[0] is not firsts[pair[1]]))[:DRAWN_DETECTIONS]
     return ((found, COLOURS[its]) for found, its in reversed(chosen))
 
 

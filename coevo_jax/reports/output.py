@@ -18,8 +18,8 @@ SUMMARY, PAGE, PICTURE = "summary.json", "report.html", "comparison.png"
 def publish(folder: RunFolder) -> Summary:
     """Write the run's `summary.json` and `report.html`, and `comparison.png` if it has one sample."""
     run = gather(folder)
-    _write_own_files(run)
     write_text(folder.path / PAGE, as_html([run], tables([run]), folder.path))
+    _write_own_files(run)
     return run.summary
 
 
@@ -37,12 +37,12 @@ def write_report(
         _check_place(path, start)
     runs = gather_all(folders)
     found, page = tables(runs), page.resolve()
-    if len(runs) == 1 and page == folders[0].path / PAGE:
-        _write_own_files(runs[0])
     write_text(page, as_html(runs, found, page.parent))
     for export, render in ((csv, as_csv), (latex, as_latex)):
         if export:
             write_text(export.resolve(), render(found.values()))
+    if len(runs) == 1 and page == folders[0].path / PAGE:
+        _write_own_files(runs[0])
     return runs
 
 

@@ -1,6 +1,7 @@
 """`comparison.png`: one sample's original, changed image and magnified change, with the judge's boxes."""
 
 import math
+import textwrap
 import warnings
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import Answers
 from coevo_jax.reports.gallery import drawn
 from coevo_jax.reports.results import Results
-from coevo_jax.reports.wording import before_and_after, count, judge_label, shorten
+from coevo_jax.reports.wording import before_and_after, count, judge_label, labelled, shorten
 from coevo_jax.runs.audit import magnified
 from coevo_jax.runs.files import atomic
 from coevo_jax.runs.records import Record
@@ -23,7 +24,7 @@ from coevo_jax.runs.records import Record
 # Lengths are in inches.
 _PANEL, _GAP, _HEAD, _LINE, _DPI = 4.2, 0.2, 1.05, 0.23, 130
 _INK, _MUTED, _ACCENT = "#1f2730", "#5d6875", "#25607f"
-_LINE_LENGTH = 46
+_LINE_LENGTH = 44
 # Matplotlib would read a name between dollar signs as mathematics.
 _STYLE = {"text.parse_math": False, "font.size": 10, "text.color": _INK}
 
@@ -79,7 +80,7 @@ def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndar
         for row, (label, text, success) in enumerate(notes[index], start=1):
             y, emphasis = foot - 0.04 - row * _LINE, {"color": _ACCENT, "weight": "bold"} if success else {}
             write(left, y, label, color=_MUTED)
-            write(left + (0.38 if index < 2 else 0), y, shorten(text, _LINE_LENGTH - 4 * success), **emphasis)
+            write(left + (0.38 if index < 2 else 0), y, text, **emphasis)
     return figure
 
 
@@ -102,7 +103,7 @@ def _draw_boxes(axes: Axes, sample: Sample, answers: Answers | None) -> None:
         left, top, right, bottom = found.box
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor=colour, linewidth=1.8))
         axes.annotate(
-            shorten(found.label, 24) + ("" if found.score is None else f" {found.score:.2f}"),
+            labelled(found),
             (max(left, 0), max(top, 0)),
             xytext=(2, -2),
             textcoords="offset points",
@@ -116,7 +117,11 @@ def _draw_boxes(axes: Axes, sample: Sample, answers: Answers | None) -> None:
 def _answer_lines(record: Record, judge: str, image: str) -> Lines:
     table = before_and_after(record.verdicts[judge], record.sample) if judge in record.verdicts else {}
     said = {task: by_image[image] for task, by_image in table.items() if image in by_image}
-    return [(task.upper(), "; ".join(one.lines), one.success["strict"]) for task, one in said.items()]
+    lines: Lines = []
+    for task, one in said.items():
+        wrapped = [part for line in one.lines for part in textwrap.wrap(line, _LINE_LENGTH, max_lines=3)]
+        lines += [("" if row else task.upper(), part, one.success["strict"]) for row, part in enumerate(wrapped)]
+    return lines
 
 
 def _audit_lines(record: Record) -> Lines:

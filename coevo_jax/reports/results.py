@@ -15,7 +15,7 @@ OUTCOMES = {
     "all": "All tasks",
     "some": "Some tasks",
     "none": "No task",
-    "failed": "Search failed",
+    "failed": "Failed",
     "unjudged": "Not judged",
 }
 

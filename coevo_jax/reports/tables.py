@@ -8,7 +8,7 @@ from coevo_jax.reports.results import Results
 from coevo_jax.reports.wording import judge_label
 from coevo_jax.scoring.rates import MEASURES, Rate, differences
 from coevo_jax.scoring.rules import SCORINGS
-from coevo_jax.scoring.summary import IMAGES, Scored, rates_of
+from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Scored, rates_of
 
 MOST_PAIRS = 100
 _SIZE_EDGES = (0.05, 0.1, 0.25, 0.5)
@@ -38,7 +38,10 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`headings` gives the order and titles of the cells. `signed` rates are differences."""
+    """`headings` gives the order and titles of the cells. `signed` rates are differences.
+
+    The last `own_columns` labels are printed in each row, and the others once, above the rows that share them.
+    """
 
     key: str
     title: str
@@ -46,6 +49,7 @@ class Table:
     headings: Mapping[str, str] = dataclasses.field(default_factory=lambda: MEASURES)
     group: str = "Group"
     signed: bool = False
+    own_columns: int = 1
 
     @property
     def columns(self) -> dict[str, str]:
@@ -70,7 +74,7 @@ class Table:
 def tables(runs: Sequence[Results]) -> dict[str, Table]:
     """The tables that have rows, by key."""
     every = [
-        Table("rates", "Success rates", [row for run in runs for row in rate_rows(run)]),
+        Table("rates", "Success rates", _rate_rows(runs), own_columns=1 + (len(runs) > 1)),
         Table("differences", f"Paired differences from {runs[0].name}", list(_difference_rows(runs)), signed=True),
         Table("pairs", "Success on changed images by pair", list(_group_rows(runs, _by_pair)), group="Pair"),
         Table("sizes", "Success on changed images by box size", list(_group_rows(runs, _by_size)), group="Box area"),
@@ -79,12 +83,24 @@ def tables(runs: Sequence[Results]) -> dict[str, Table]:
     return {table.key: table for table in every if table.rows}
 
 
-def rate_rows(run: Results) -> Iterator[Row]:
-    """A run's rates for each judge, scoring and image."""
-    for key, judge in run.summary.judges.items():
-        for scoring in SCORINGS:
-            for image in IMAGES:
-                yield from _row(run, key, judge.rates[scoring][image], scoring=scoring, image=image)
+def _rate_rows(runs: Sequence[Results]) -> list[Row]:
+    """By judge and scoring, so that the runs to be compared stand together."""
+    return [
+        Row({"judge": label, "scoring": scoring, "run": run.name, "image": image}, rates["average"].samples, rates)
+        for label, judged in _by_judge(runs).items()
+        for scoring in SCORINGS
+        for run, judge in judged
+        for image in IMAGES
+        if (rates := judge.rates[scoring][image])
+    ]
+
+
+def _by_judge(runs: Sequence[Results]) -> dict[str, list[tuple[Results, JudgeSummary]]]:
+    judged: dict[str, list[tuple[Results, JudgeSummary]]] = {}
+    for run in runs:
+        for key, judge in run.summary.judges.items():
+            judged.setdefault(judge_label(key, run.summary), []).append((run, judge))
+    return judged
 
 
 def _row(run: Results, judge: str, rates: Mapping[str, Rate], **labels: str) -> Iterator[Row]:
@@ -146,6 +162,8 @@ def _by_size(scored: Sequence[Scored]) -> Groups:
 def _audit_rows(runs: Sequence[Results]) -> Iterator[Row]:
     for run in runs:
         if audit := (summary := run.summary).audit:
-            totals = {"passes": summary.passes, "seconds": summary.seconds} if summary.searches else {}
-            means = {name: total / summary.searches for name, total in totals.items()}
+            searches = summary.searches
+            means = (
+                {"passes": round(summary.passes / searches), "seconds": summary.seconds / searches} if searches else {}
+            )
             yield Row({"run": run.name}, audit.images, audit.model_dump(exclude={"images"}) | means)

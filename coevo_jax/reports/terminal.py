@@ -66,7 +66,7 @@ def _mark(success: bool) -> Text:
 def _rates_table(judge: JudgeSummary) -> Table:
     columns = {f"{scoring}\n{image}": judge.rates[scoring][image] for scoring in SCORINGS for image in IMAGES}
     headings = (Column(title, justify="right") for title in columns)
-    table = Table("", *headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table("", *headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for measure, title in MEASURES.items():
         if any(measure in rates for rates in columns.values()):
             table.add_row(title, *(_rate(rates.get(measure)) for rates in columns.values()))
@@ -76,8 +76,7 @@ def _rates_table(judge: JudgeSummary) -> Table:
 def _rate(rate: Rate | None) -> Text:
     if rate is None:
         return Text("n/a")
-    interval = f"({100 * rate.low:.0f}-{100 * rate.high:.0f})"
-    return Text.assemble(f"{100 * rate.value:.1f} ", (f"{interval:>8}", "dim"))
+    return Text.assemble(f"{100 * rate.value:.1f} ", (f"({100 * rate.low:.0f}-{100 * rate.high:.0f})", "dim"))
 
 
 def _notes(summary: Summary) -> Iterator[str]:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import regex
 
 from coevo_jax.data.samples import Sample
-from coevo_jax.judges.answers import Answer, Answers, Verdict
+from coevo_jax.judges.answers import Answer, Answers, Detection, Verdict
 from coevo_jax.scoring.boxes import iou
-from coevo_jax.scoring.rules import SCORINGS, score
+from coevo_jax.scoring.rules import SCORINGS, role, score
 from coevo_jax.scoring.summary import IMAGES, Summary
 
-LISTED_DETECTIONS = 4
+_LISTED_LABELS = 4
 TASK_NAMES = {"ic": "Caption (IC)", "od": "Detection (OD)", "rc": "Region (RC)", "ol": "Localisation (OL)"}
 
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]")
@@ -39,6 +39,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def labelled(found: Detection) -> str:
+    """A detection's label, with its score if it has one."""
+    return shorten(found.label, 32) + ("" if found.score is None else f" {found.score:.2f}")
+
+
 def judge_label(key: str, summary: Summary) -> str:
     """The judge's key, marked where the images were searched on another model."""
     source = summary.judges[key].transfer_from
@@ -51,7 +56,7 @@ def tally(summary: Summary) -> str:
         f"{number:,} {what}"
         for number, what in (
             (summary.done, "finished"),
-            (summary.failed, "failed (counted as failed attacks)"),
+            (summary.failed, "failed (counted as unsuccessful)"),
             (summary.unreadable, "unreadable (left out)"),
             (summary.rejected, "rejected (left out)"),
             (summary.unfinished, "not run yet (left out)"),
@@ -80,21 +85,28 @@ def before_and_after(verdict: Verdict, sample: Sample) -> dict[str, dict[str, Sa
 def _describe(answers: Answers, sample: Sample) -> dict[str, list[str]]:
     caption = {"ic": [printable(answers.ic.text) or "no answer"]} if answers.ic else {}
     return caption | {
-        "od": [_detections(answers.od)],
+        "od": _detections(answers.od, sample),
         "rc": [printable(answers.rc.text) or "no answer"],
-        "ol": [_located(sample.target, answers.ol_target, sample), _located(sample.source, answers.ol_source, sample)],
+        "ol": [
+            _located(sample.target, answers.ol_target.detections, sample),
+            _located(sample.source, answers.ol_source.detections, sample),
+        ],
     }
 
 
-def _detections(answer: Answer) -> str:
-    names = [
-        printable(found.label) + ("" if found.score is None else f" {found.score:.2f}")
-        for found in answer.detections[:LISTED_DETECTIONS]
-    ]
-    more = len(answer.detections) - len(names)
-    return (", ".join(names) or "nothing") + (f" and {more} more" if more else "")
+def _detections(answer: Answer, sample: Sample) -> list[str]:
+    """What decides OD comes first: the sample's names among the labels, and where the first target box lies."""
+    by_label: dict[str, list[Detection]] = {}
+    for found in answer.detections:
+        by_label.setdefault(found.label, []).append(found)
+    groups = sorted(by_label.values(), key=lambda group: role(group[0].label, sample) == "other")
+    names = [labelled(group[0]) + f" (x{len(group)})" * (len(group) > 1) for group in groups[:_LISTED_LABELS]]
+    more = f" and {len(groups) - len(names)} more" * (len(groups) > len(names))
+    targets = [found for found in answer.detections if role(found.label, sample) == "target"]
+    first = [_located(f"first {sample.target}", targets, sample)] if targets else []
+    return [(", ".join(names) or "nothing") + more, *first]
 
 
-def _located(name: str, answer: Answer, sample: Sample) -> str:
-    where = f"IoU {iou(answer.detections[0].box, sample.box.corners):.2f}" if answer.detections else "no box"
+def _located(name: str, detections: list[Detection], sample: Sample) -> str:
+    where = f"IoU {iou(detections[0].box, sample.box.corners):.2f}" if detections else "no box"
     return f"{printable(name)}: {where}"

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from coevo_jax.data.samples import Rejected
+from coevo_jax.scoring.rates import differences, rates
+from coevo_jax.scoring.rules import TASKS
+from coevo_jax.scoring.summary import summarise
+from tests.made_up import ALL, record, records, run, sample
+
+WON = dict.fromkeys(TASKS, True)
+
+
+@pytest.mark.parametrize(("won", "samples"), [(0, 1), (0, 20), (7, 20), (20, 20), (1329, 3000)])
+def test_intervals_are_wilsons_and_identical_tasks_count_once(won, samples):
+    expected = binomtest(won, samples).proportion_ci(method="wilson")
+    for rate in rates([WON] * won + [{}] * (samples - won), TASKS).values():
+        assert (rate.value, rate.low, rate.high) == pytest.approx((won / samples, expected.low, expected.high))
+
+
+@pytest.mark.parametrize("shared", [0, 0.6, 1])
+def test_the_averages_interval_covers_the_truth_however_correlated_the_tasks(shared):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        draws = np.where(random.random((60, 4)) < shared, random.random((60, 1)), random.random((60, 4)))
+        rate = rates([dict(zip(TASKS, row, strict=True)) for row in (draws < 0.4).tolist()], TASKS)["average"]
+        covered.append(rate.low <= 0.4 <= rate.high)
+    assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_differences_are_paired():
+    rate = differences([({}, WON)] * 20 + [(WON, {})] * 5 + [(WON, WON)] * 73, TASKS)["all_tasks"]
+    # Agresti and Min's formula, with half a pair added to each cell of the two-by-two table.
+    margin = 1.959964 * np.sqrt(26 - 15**2 / 100) / 100
+    assert (rate.value, rate.low, rate.high) == pytest.approx((15 / 98, 0.15 - margin, 0.15 + margin))
+    same = differences([(WON, WON)] * 5, TASKS)["od"]
+    assert same.low < same.value == 0 < same.high
+
+
+def test_rates_and_costs(tmp_path):
+    summary = summarise(run(tmp_path, records(ALL, "ic od rc", "rc", "")))
+    strict = summary.judges["model"].rates["strict"]
+    expected = {"ic": 2, "od": 2, "rc": 3, "ol": 1, "average": 2, "all_tasks": 1, "ctsr3": 2, "ctsr4": 1}
+    assert {measure: rate.value * 4 for measure, rate in strict["changed"].items()} == expected
+    assert {rate.value for rate in strict["clean"].values()} == {0}
+    assert (summary.complete, summary.passes, summary.seconds, summary.audit.largest_change) == (True, 40, 8, 8)
+
+
+def test_three_tasks_have_no_ctsr4(tmp_path):
+    changed = summarise(run(tmp_path, records(ALL, "od", captions=False))).judges["model"].rates["strict"]["changed"]
+    assert list(changed) == ["od", "rc", "ol", "average", "all_tasks", "ctsr3"]
+    assert changed["average"].value == pytest.approx(4 / 6)
+
+
+def test_only_failed_searches_count_against_the_attack(tmp_path):
+    finished = [
+        record(sample("won"), ALL),
+        record(sample("failed"), status="failed"),
+        record(sample("failed-unjudged"), status="failed", judges=()),
+        record(sample("unreadable"), status="unreadable"),
+        record(sample("unjudged"), judges=()),
+    ]
+    summary = summarise(
+        run(tmp_path, finished, pending=[sample("later")], rejected=[Rejected(id="r", reason="no box")])
+    )
+    judge = summary.judges["model"]
+    for by_image in judge.rates.values():
+        assert (by_image["changed"]["ctsr4"].value, by_image["changed"]["ctsr4"].samples) == (1 / 3, 3)
+    counts = (summary.done, summary.failed, summary.unreadable, summary.rejected, summary.unfinished)
+    assert (counts, summary.samples, judge.judged, judge.unjudged) == ((2, 2, 1, 1, 1), 7, 1, 1)
+    assert [(problem.id, problem.reason) for problem in summary.problems[2:]] == [
+        ("unreadable", "cut off"),
+        ("r", "no box"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "options"),
+    [
+        ([record(sample(), status="failed")], {}),
+        ([record(sample(), status="unreadable")], {}),
+        ([record(sample(), judges=())], {}),
+        ([], {"pending": [sample()]}),
+        ([], {"rejected": [Rejected(id="r", reason="no box")]}),
+    ],
+)
+def test_any_gap_makes_a_run_incomplete(tmp_path, extra, options):
+    assert not summarise(run(tmp_path, records(ALL) + extra, **options)).complete
+
+
+def test_a_run_without_a_judge_is_complete(tmp_path):
+    summary = summarise(run(tmp_path, records("", "", judges=())))
+    assert (summary.complete, summary.judges, summary.audit.images) == (True, {}, 2)
+
+
+def test_other_weights_are_a_transfer(tmp_path):
+    finished = records(ALL, judges=("model", "model+jpeg", "other"))
+    assert [judge.transfer_from for judge in summarise(run(tmp_path / "a", finished)).judges.values()] == [
+        None,
+        None,
+        "model",
+    ]
+    assert not any(
+        judge.transfer_from for judge in summarise(run(tmp_path / "b", finished, model=None)).judges.values()
+    )
