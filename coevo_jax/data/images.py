@@ -93,10 +93,10 @@ def _decoding(name: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{name} {error}") from None
     except UnidentifiedImageError:
-        raise InputError(f"{name} is not an image that can be read: use one of {', '.join(_FORMATS)}") from None
+        raise InputError(f"{name} is not an image ({', '.join(_FORMATS)}), or is cut off at its start") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name} is past the limit of {MAX_PIXELS:,} pixels: scale it down, and its box") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow's decoders raise all of these.
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:  # It varies by format.
         raise InputError(f"{name} is cut off or damaged ({error}): copy or download it again") from None
 
 

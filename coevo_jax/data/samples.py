@@ -15,6 +15,7 @@ from coevo_jax.errors import InputError
 MAX_NAME = 60
 MAX_CAPTION = 500
 _STEM_BYTES, _ID_BYTES = 150, 200  # File systems take 255; an id may get a number, and its files a suffix.
+_AROUND_A_NAME = " .,;\"'\u2018\u2019\u201c\u201d"  # No model's label would ever equal "dog." or "'dog'".
 _UNSAFE = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
@@ -148,7 +149,7 @@ def _make_box(numbers: Iterable[float]) -> Box:
 
 
 def _clean_name(what: str, name: str) -> str:
-    name = _clean_text(what, name.lower(), MAX_NAME)
+    name = _clean_text(what, unicodedata.normalize("NFKC", name).lower(), MAX_NAME).strip(_AROUND_A_NAME)
     if not name:
         raise InputError(f"the {what} is blank")
     if not any(map(str.isalpha, name)):

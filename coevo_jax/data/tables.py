@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -70,7 +71,7 @@ class Table:
 
     def number(self, row: Row, column: str) -> float:
         """A cell's number. "1,234" is read as the file's other numbers suggest, and refused where they do not."""
-        text = row.cells[column]
+        text = unicodedata.normalize("NFKC", row.cells[column])
         if _TWO_READINGS.fullmatch(text):
             if self._decimal_mark is None:
                 whole, fraction = text[:-4], text[-3:]

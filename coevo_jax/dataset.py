@@ -1,0 +1,110 @@
+"""`python -m coevo_jax.dataset`: build a CrossVLAD-style data set from COCO."""
+
+import collections
+import filecmp
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from coevo_jax import cli
+from coevo_jax.data.coco import read_coco
+from coevo_jax.data.datasets import crossvlad_id
+from coevo_jax.data.selection import Candidate, Filters, Pair, Selection, image_file, read_pairs, select
+from coevo_jax.errors import InputError
+from coevo_jax.progress import Meter
+from coevo_jax.runs.files import atomic, write_text
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Build a CrossVLAD-style data set from COCO's annotation files and a list of pairs."""
+
+    instances: Path
+    """COCO's instances file, such as annotations/instances_train2017.json."""
+    captions: Path
+    """COCO's captions file for the same images."""
+    images: Path
+    """The folder with those images, such as train2017."""
+    pairs: Path
+    """A CSV file with the columns source and target, each a COCO category."""
+    out: Path
+    """A new folder, which gets images/ and labels/."""
+    limit: int | None = None
+    """Keep this many samples, drawn at random."""
+    seed: int = 0
+    """The seed of that draw."""
+    filters: Filters = field(default_factory=Filters)
+
+
+def command(arguments: Arguments) -> int:
+    """Choose the samples, say what each filter removed, and write the set."""
+    out = arguments.out
+    arguments.filters.check()
+    if arguments.limit is not None and arguments.limit < 1:
+        raise InputError(f"--limit must be 1 or more, not {arguments.limit}")
+    if not arguments.images.is_dir():
+        raise InputError(f"--images {arguments.images} is not a folder")
+    if any(place.exists() and not place.is_dir() for place in (out / "images", out / "labels", out, *out.parents)):
+        raise InputError(f"{out} cannot hold a data set: a file is in its way")
+    pairs = read_pairs(arguments.pairs)
+    coco = read_coco(arguments.instances, arguments.captions)
+    if arguments.filters.min_captions and coco.captions.keys().isdisjoint(photo.id for photo in coco.photos):
+        raise InputError(f"{arguments.captions} has no caption for any image of {arguments.instances}: use one split")
+    selection = select(coco, arguments.images, pairs, arguments.filters, arguments.limit, arguments.seed)
+    cli.console().print(_account(selection, pairs))
+    if not selection.kept:
+        raise InputError("no sample is left, so nothing was written: the counts above show which filter removed them")
+    _write(selection.kept, arguments.images, out)
+    cli.console().print(f"Wrote {len(selection.kept):,} samples to {out}")
+    return 0
+
+
+def _account(selection: Selection, pairs: Sequence[Pair]) -> str:
+    counts = collections.Counter(candidate.pair for candidate in selection.kept)
+    return "\n".join(
+        [
+            f"{selection.found:9,} candidates (an image, and a pair whose source it shows)",
+            *(f"{count:9,} removed: {title}" for title, count in selection.removed.items()),
+            f"{len(selection.kept):9,} kept",
+            *(f"{counts[pair]:15,} {pair.source} > {pair.target}" for pair in pairs),
+        ]
+    )
+
+
+def _write(kept: Sequence[Candidate], images: Path, out: Path) -> None:
+    """Write what is not there yet. `out` may hold a part of this very set, and nothing else."""
+    contents: dict[Path, Path | str] = {}
+    for candidate in kept:  # An image goes before its label, so that every label of a cut-short set has its image.
+        name, image = crossvlad_id(candidate.photo.id), image_file(images, candidate.photo)
+        contents[out / "images" / (name + image.suffix.lower())] = image
+        contents[out / "labels" / f"{name}.json"] = json.dumps(candidate.label(), indent=1) + "\n"
+    for path in out.rglob("[!.]*"):
+        if path not in (out / "images", out / "labels") and not _holds(path, contents.get(path)):
+            raise InputError(
+                f"{out} already holds {path.relative_to(out)}, which is not of this set: use another --out"
+            )
+    with Meter("Writing", len(contents)) as meter:
+        for done, (path, content) in enumerate(contents.items(), 1):
+            if not path.exists():
+                _store(path, content)
+            meter.update(done, f"{done:,} of {len(contents):,} files")
+
+
+def _holds(path: Path, content: Path | str | None) -> bool:
+    if content is None or not path.is_file():
+        return False
+    return path.read_bytes() == content.encode() if isinstance(content, str) else filecmp.cmp(path, content, False)
+
+
+def _store(path: Path, content: Path | str) -> None:
+    if isinstance(content, str):
+        write_text(path, content)
+    else:
+        with content.open("rb") as source, atomic(path) as copy:
+            shutil.copyfileobj(source, copy)
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)
