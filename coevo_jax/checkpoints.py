@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Literal
 
@@ -179,13 +180,17 @@ def _from_hub(repo: str, revision: str | None) -> Checkpoint:
 def _download(repo: str, revision: str | None) -> Path:
     """Fetch one commit's files, the weights last: a snapshot that has them is then complete."""
     import huggingface_hub
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError
 
     folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)).parent
     _family(folder, repo)
     for name in (*_SMALL_FILES[1:], *_WEIGHTS):
-        with contextlib.suppress(RemoteEntryNotFoundError):
+        try:
             huggingface_hub.hf_hub_download(repo, name, revision=folder.name)
+        except HfHubHTTPError as error:  # Mirrors answer a plain 404 for a file that the model does not have.
+            if error.response.status_code != HTTPStatus.NOT_FOUND:
+                raise
+        else:
             if name in _WEIGHTS:
                 break
     return folder
@@ -202,7 +207,7 @@ def _download_failure(repo: str, revision: str | None, error: Exception) -> str:
         return f"{repo} has no revision {revision}: give a branch, tag or commit from its hub page"
     if isinstance(error, errors.RemoteEntryNotFoundError):
         return f"{repo} is not a checkpoint: it has no config.json. Give a Florence-2 or OWL-ViT checkpoint"
-    cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
+    cause = str(error.__cause__ or error).strip().partition("\n")[0][:300] or type(error).__name__
     return (
         f"cannot download {repo} ({cause}). Check the connection, the free disk space and HF_HUB_OFFLINE, or run "
         f"`hf download {repo} --local-dir DIR` on another machine and give that folder in place of the name"
