@@ -180,15 +180,17 @@ def _from_hub(repo: str, revision: str | None) -> Checkpoint:
 def _download(repo: str, revision: str | None) -> Path:
     """Fetch one commit's files, the weights last: a snapshot that has them is then complete."""
     import huggingface_hub
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
     folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)).parent
     _family(folder, repo)
     for name in (*_SMALL_FILES[1:], *_WEIGHTS):
         try:
             huggingface_hub.hf_hub_download(repo, name, revision=folder.name)
-        except HfHubHTTPError as error:  # Mirrors answer a plain 404 for a file that the model does not have.
-            if error.response.status_code != HTTPStatus.NOT_FOUND:
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+            # For a missing file a mirror answers a plain 404, which the client wraps as a lost connection.
+            answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
+            if not isinstance(answer, HfHubHTTPError) or answer.response.status_code != HTTPStatus.NOT_FOUND:
                 raise
         else:
             if name in _WEIGHTS:

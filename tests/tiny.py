@@ -150,11 +150,10 @@ def _florence_tensors(config, side):
         tensors[name] = tensor.half()
     words = tensors["model.language_model.shared.weight"]
     words[config["image_token_id"] :] = 0
-    # Favour letters and the end token, so that answers mix text with locations and are short.
-    words[4 + BYTES.index("a") : 4 + BYTES.index("z")] *= 1.5
-    last = config["text_config"]["decoder_layers"] - 1
-    end = words[2].float()
-    tensors[f"model.language_model.decoder.layers.{last}.final_layer_norm.bias"] += 2.1 * end / end.square().sum()
+    # Favour letters, and the end token more at each position: answers then mix text with locations, and are short.
+    words[4 + BYTES.index("a") : 4 + BYTES.index("z")] *= 1.3
+    positions = tensors["model.language_model.decoder.embed_positions.weight"]
+    positions += (torch.arange(len(positions))[:, None] / 4 - 3).clamp(0, 8) * words[2]
     return tensors
 
 

@@ -38,5 +38,6 @@ class Florence2:
         ids = self._tokenizer(prompt, split_special_tokens=literal, return_tensors="pt").input_ids
         inputs = torch.cat([features, self._model.get_input_embeddings()(ids.to(features.device))], dim=1)
         mask = torch.ones(inputs.shape[:2], dtype=torch.long, device=inputs.device)
-        output = self._model.generate(inputs_embeds=inputs, attention_mask=mask, max_length=MAX_LENGTH)
+        encoded = self._model.get_encoder()(inputs_embeds=inputs, attention_mask=mask)
+        output = self._model.generate(encoder_outputs=encoded, attention_mask=mask, max_length=MAX_LENGTH)
         return self._tokenizer.decode(output[0], skip_special_tokens=False, clean_up_tokenization_spaces=False)

@@ -1,0 +1,41 @@
+"""An object for the tests of child processes. It imports nothing heavy, so that they start quickly."""
+
+import os
+import signal
+import sys
+import time
+
+from coevo_jax.errors import InputError
+from coevo_jax.processes.child import emit
+
+
+class Puppet:
+    def __init__(self, refuse=False):
+        if refuse:
+            raise InputError("not like this")
+
+    def echo(self, value):
+        return value
+
+    def noisy(self):
+        print('{"result": "printed"}')
+        os.write(1, b'{"result": "written"}\n\xff' + b"x" * 200_000)
+        emit(step=1)
+        return sys.stdin.read()
+
+    def fail(self, kind):
+        raise {"input": InputError, "os": OSError, "other": KeyError}[kind]("the cause")
+
+    def crash(self, killed):
+        print("last words", flush=True)
+        os.kill(os.getpid(), signal.SIGKILL) if killed else os._exit(7)
+
+    def hang(self):
+        emit(pid=os.getpid())
+        time.sleep(60)
+
+    def hold(self, path):
+        import filelock
+
+        with filelock.FileLock(path):
+            self.hang()

@@ -1,0 +1,180 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from unittest import mock
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants, errors
+
+from coevo_jax import checkpoints
+from coevo_jax.checkpoints import resolve
+from coevo_jax.errors import InputError
+
+COMMIT = "a" * 40
+FILES = {
+    "config.json": json.dumps({"model_type": "florence2"}),
+    "preprocessor_config.json": "{}",
+    "tokenizer.json": "{}",
+    "model.safetensors": "weights",
+    "pytorch_model.bin": "the same weights",
+    "modeling_florence2.py": "",
+}
+
+
+def hub_error(kind, status=404):
+    return kind(f"HTTP {status}", response=mock.Mock(status_code=status, headers={}))
+
+
+class Hub:
+    """Stands in for the download, and fills a private cache in the real cache's layout."""
+
+    def __init__(self, cache):
+        self.cache, self.files, self.asked, self.failures = cache, dict(FILES), [], {}
+
+    def download(self, repo, name, revision=None):
+        self.asked.append(name)
+        if name in self.failures:
+            raise self.failures[name]
+        if name not in self.files:
+            raise hub_error(errors.RemoteEntryNotFoundError)
+        root = self.cache / f"models--{repo.replace('/', '--')}"
+        written = {root / "snapshots" / COMMIT / name: self.files[name], root / "refs" / "main": COMMIT}
+        for path, text in written.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        return str(root / "snapshots" / COMMIT / name)
+
+
+@pytest.fixture(autouse=True)
+def hub(tmp_path, monkeypatch):
+    hub = Hub(tmp_path / "hub")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.download)
+    return hub
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "best").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / "best" / name).write_text(text)
+    return tmp_path / "best"
+
+
+def test_only_needed_files_are_downloaded_and_only_once(hub):
+    first = resolve("florence2-base")
+    assert (first.name, first.family, first.revision) == ("florence2-base", "florence2", COMMIT)
+    assert {path.name for path in first.folder.iterdir()} == FILES.keys() - {
+        "pytorch_model.bin",
+        "modeling_florence2.py",
+    }
+    hub.asked.clear()
+    assert resolve("Florence2-Base") == resolve(first.source, first.revision) == first
+    assert hub.asked == []
+
+
+def test_a_hub_id_with_only_a_pickle(hub):
+    del hub.files["model.safetensors"]
+    checkpoint = resolve("microsoft/Florence-2-large")
+    assert checkpoint.name == "microsoft/Florence-2-large"
+    assert checkpoints.weight_file(checkpoint.folder).name == "pytorch_model.bin"
+
+
+def test_a_mirrors_plain_404_means_that_the_file_does_not_exist(hub):
+    hub.failures["vocab.json"] = errors.LocalEntryNotFoundError("cannot find the file")
+    with pytest.raises(InputError, match="cannot download"):
+        resolve("florence2-base")
+    hub.failures["vocab.json"].__cause__ = hub_error(errors.HfHubHTTPError)
+    assert resolve("florence2-base").revision == COMMIT
+
+
+@pytest.mark.parametrize("failure", [OSError("No space left on device"), hub_error(errors.HfHubHTTPError, 503)])
+def test_a_broken_download_goes_on(hub, failure):
+    hub.failures["model.safetensors"] = failure
+    with pytest.raises(InputError, match=str(failure)):
+        resolve("florence2-base")
+    hub.failures.clear()
+    assert (resolve("florence2-base").folder / "model.safetensors").exists()
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_come(hub):
+    hub.files["config.json"] = '{"model_type": "bert"}'
+    with pytest.raises(InputError, match="type 'bert'"):
+        resolve("someone/bert")
+    assert hub.asked == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "advice"),
+    [
+        (hub_error(errors.GatedRepoError), "is gated"),
+        (hub_error(errors.RepositoryNotFoundError), "check the spelling"),
+        (hub_error(errors.RevisionNotFoundError), "has no revision v2"),
+        (hub_error(errors.RemoteEntryNotFoundError), "has no config.json"),
+        (errors.LocalEntryNotFoundError("offline"), "hf download florence-community/Florence-2-large --local-dir"),
+        (TimeoutError(), "cannot download .*TimeoutError"),
+    ],
+)
+def test_hub_failures_say_what_to_do(hub, failure, advice):
+    hub.failures["config.json"] = failure
+    with pytest.raises(InputError, match=advice):
+        resolve("florence2-large", "v2")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("florence-2-large", "did you mean florence2-large"),
+        ("", "one of florence2-large"),
+        ("./gone/x", "nor a folder"),
+    ],
+)
+def test_unknown_names(hub, name, advice):
+    with pytest.raises(InputError, match=advice):
+        resolve(name)
+    assert hub.asked == []
+
+
+@pytest.mark.parametrize("name", ["config.json", "preprocessor_config.json", "tokenizer.json"])
+def test_a_folder_that_is_no_checkpoint(folder, name):
+    (folder / name).unlink()
+    with pytest.raises(InputError, match=f"not a checkpoint: it lacks.*{name}"):
+        resolve(str(folder))
+
+
+def test_a_weight_file_or_a_damaged_config(folder):
+    with pytest.raises(InputError, match="give the folder"):
+        resolve(str(folder / "model.safetensors"))
+    (folder / "config.json").write_text('{"model_type": ')
+    with pytest.raises(InputError, match=r"config\.json is damaged"):
+        resolve(str(folder))
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "preprocessor_config.json", "config.json"])
+def test_a_folders_revision_follows_its_content(folder, tmp_path, name):
+    first = resolve(str(folder)).revision
+    copy = shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copy)
+    (copy / "README.md").write_text("notes")
+    assert resolve(str(copy), first).revision == first
+    before = (folder / name).stat()
+    (copy / name).write_text(FILES[name] + " " if name.endswith("json") else FILES[name].upper())
+    os.utime(copy / name, ns=(before.st_atime_ns, before.st_mtime_ns))
+    (copy / name).replace(folder / name)
+    assert resolve(str(folder)).revision != first
+    with pytest.raises(InputError, match=f"not {first}"):
+        resolve(str(folder), first)
+
+
+def test_a_second_start_does_not_read_the_weights(folder, monkeypatch):
+    first, read, real = resolve(str(folder)), [], checkpoints._hash
+    monkeypatch.setattr(checkpoints, "_hash", lambda path: read.append(path.name) or real(path))
+    assert resolve(str(folder)) == first
+    assert "config.json" in read and "model.safetensors" not in read
+
+
+def test_the_parent_side_imports_no_framework():
+    code = "import sys, coevo_jax.evaluate, coevo_jax.makers; print({'torch', 'jax', 'transformers'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

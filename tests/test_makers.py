@@ -1,0 +1,162 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from coevo_jax import makers
+from coevo_jax.checkpoints import resolve
+from coevo_jax.errors import InputError
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("checkpoints")
+    florence = {layout: tiny.florence2(root / layout, layout) for layout in ("native", "microsoft")}
+    return florence | {"owlvit": tiny.owlvit(root / "owlvit")}
+
+
+@pytest.fixture
+def copy(folders, tmp_path):
+    return lambda kind: shutil.copytree(folders[kind], tmp_path / kind)
+
+
+def load(folder):
+    return makers.load(resolve(str(folder)))
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_tensors(folder, change):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    change(tensors)
+    (folder / "model.safetensors").unlink()
+    save_file(tensors, folder / "model.safetensors")
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(one.model.state_dict(), other.model.state_dict(), rtol=0, atol=0)
+
+
+def test_both_layouts_give_the_same_model(folders):
+    native, microsoft = load(folders["native"]), load(folders["microsoft"])
+    assert_same_weights(native, microsoft)
+    assert native.tokenizer.get_vocab() == microsoft.tokenizer.get_vocab()
+    assert microsoft.model.lm_head.weight is microsoft.model.get_input_embeddings().weight
+
+
+@pytest.mark.parametrize(("kind", "size"), [("native", 96), ("microsoft", 96), ("owlvit", 64)])
+def test_models_are_frozen_float32_and_stretch_with_pillow(folders, kind, size):
+    original = load(folders[kind])
+    assert not original.model.training
+    assert {(weight.dtype, weight.requires_grad) for weight in original.model.parameters()} == {(torch.float32, False)}
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 50, 3), np.uint8)  # Three rows look like three channels.
+    stretched = np.array(Image.fromarray(pixels).resize((size, size), Image.Resampling.BICUBIC)) / 255
+    wanted = (stretched - original.mean) / original.std
+    np.testing.assert_allclose(original.pixel_values(pixels)[0].permute(1, 2, 0), wanted, atol=1e-6)
+    assert original.size == size
+
+
+@pytest.mark.parametrize("layout", ["native", "microsoft"])
+def test_decoding_settings_are_explicit_and_padding_rows_cannot_be_written(folders, layout):
+    model = load(folders[layout]).model
+    settings = model.generation_config
+    assert (settings.num_beams, settings.forced_bos_token_id, settings.no_repeat_ngram_size) == (3, 0, 3)
+    possible = model.lm_head(torch.ones(32)).isfinite()
+    assert possible[: model.config.image_token_id].all() and not possible[model.config.image_token_id :].any()
+
+
+@pytest.mark.parametrize("kind", ["native", "microsoft", "owlvit"])
+def test_wrong_tensors_are_named(copy, kind):
+    def spoil(tensors):
+        del tensors[min(name for name in tensors if name.endswith("fc1.bias"))]
+        tensors[min(name for name in tensors if name.endswith("fc2.bias"))] = torch.zeros(5)
+        tensors["stray.weight"] = torch.zeros(1)
+
+    folder = copy(kind)
+    edit_tensors(folder, spoil)
+    named = r"1 missing \(.*fc1.bias\), 1 unexpected \(stray.weight\), 1 mismatched \(.*fc2.bias is \[5\], not"
+    with pytest.raises(InputError, match=named):
+        load(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensors: tensors["language_model.final_logits_bias"].add_(1), "final_logits_bias is not zero"),
+        (lambda tensors: tensors["image_proj_norm.bias"].fill_(torch.nan), "non-finite.*image_proj_norm.bias"),
+        (lambda tensors: tensors.pop("language_model.model.shared.weight"), "missing.*shared.weight"),
+    ],
+)
+def test_unusable_weights(copy, change, message):
+    folder = copy("microsoft")
+    edit_tensors(folder, change)
+    with pytest.raises(InputError, match=message):
+        load(folder)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "preprocessor_config.json"])
+def test_a_cut_off_file(copy, name):
+    path = copy("native") / name
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=f"{name.split('.')[0]}.* is damaged"):
+        load(path.parent)
+
+
+def test_a_pickle_gives_tensors_but_never_runs(copy, folders, tmp_path):
+    class Toucher:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    folder = copy("microsoft")
+    tensors = load_file(folders["microsoft"] / "model.safetensors")
+    for tied in ("model.encoder.embed_tokens", "model.decoder.embed_tokens", "lm_head"):
+        tensors[f"language_model.{tied}.weight"] = tensors["language_model.model.shared.weight"]
+    (folder / "model.safetensors").unlink()
+    torch.save(tensors, folder / "pytorch_model.bin")
+    assert_same_weights(load(folder), load(folders["native"]))
+    torch.save(tensors | {"extra": Toucher()}, folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="more than named tensors"):
+        load(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoints_code_is_ignored(copy, tmp_path):
+    folder = copy("microsoft")
+    (folder / "modeling_florence2.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    edit_json(folder / "config.json", attn_implementation="flex_attention")
+    model = load(folder).model
+    assert type(model).__module__.startswith("transformers.models.") and model.config._attn_implementation == "sdpa"
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "changes", "message"),
+    [
+        ("native", "preprocessor_config.json", {"do_center_crop": True}, "no crop"),
+        ("native", "preprocessor_config.json", {"resample": 2}, "bicubic"),
+        ("native", "config.json", {"image_token_id": 7}, "tokenizer is not this model's"),
+        ("microsoft", "config.json", {"vision_config": {}}, "config.json is damaged"),
+        ("owlvit", "preprocessor_config.json", {"size": [32, 32]}, "32 px.*64 px"),
+    ],
+)
+def test_files_that_do_not_belong_together(copy, kind, file, changes, message):
+    folder = copy(kind)
+    edit_json(folder / file, **changes)
+    with pytest.raises(InputError, match=message):
+        load(folder)
+
+
+@pytest.mark.slow
+def test_the_true_vocabulary_and_shapes(tmp_path):
+    original = load(tiny.florence2(tmp_path, "microsoft", "base"))
+    assert len(load_file(tmp_path / "model.safetensors")) == 666  # As in microsoft/Florence-2-base.
+    ids = original.tokenizer.convert_tokens_to_ids(["<loc_0>", "<sep>", "<poly>", "<and>", "<image>"])
+    assert ids == [50269, 51279, 51286, 51288, 51289]
+    assert original.model.lm_head.weight.shape == (51328, 768)
