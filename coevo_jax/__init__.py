@@ -1,1 +1,32 @@
-"""CoEvoAttack in JAX: measure the robustness of vision-language models."""
+"""CoEvoAttack in JAX: measure the robustness of vision-language models.
+
+The public names load on first use, so importing the package imports neither JAX nor PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coevo_jax.errors import InputError
+    from coevo_jax.evaluate import evaluate_images, evaluate_run
+    from coevo_jax.models.store import load_model
+    from coevo_jax.pipeline import Run, attack, attack_dataset
+    from coevo_jax.settings import Settings
+
+__all__ = ["InputError", "Run", "Settings", "attack", "attack_dataset", "evaluate_images", "evaluate_run", "load_model"]
+_MODULES = {
+    "InputError": "errors",
+    "Run": "pipeline",
+    "Settings": "settings",
+    "attack": "pipeline",
+    "attack_dataset": "pipeline",
+    "evaluate_images": "evaluate",
+    "evaluate_run": "evaluate",
+    "load_model": "models.store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

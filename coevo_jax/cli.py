@@ -1,5 +1,6 @@
 """What all commands share: argument parsing, the console and exit statuses."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -14,6 +15,13 @@ BAD_INPUT = 2
 SOME_SAMPLES_FAILED = 3
 INTERRUPTED = 130
 
+Repeated = tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]]
+
+
+def repeated(metavar: str) -> object:
+    """Describe a `Repeated` option, which takes several values and may itself be given several times."""
+    return tyro.conf.arg(metavar=f"{metavar} [{metavar} ...]", help_behavior_hint="")
+
 
 def console() -> Console:
     """Standard output, on which users' text stays text: no markup, emoji codes or highlighting."""
@@ -22,6 +30,8 @@ def console() -> Console:
 
 def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | None = None) -> NoReturn:
     """Parse the command line into the dataclass `arguments`, call `command` with it and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show is no reason to stop.
     config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     try:
         status = command(tyro.cli(arguments, args=argv, config=config))

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import filelock
 from pydantic import BaseModel
 
 from coevo_jax.checkpoints import Checkpoint, Family, cache_dir
 from coevo_jax.errors import InputError
+from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.processes.parent import Child
 
 FORMAT_VERSION = 1
@@ -22,7 +24,7 @@ class Manifest(BaseModel):
     family: Family
     source: str
     revision: str
-    config: dict[str, object]
+    config: dict[str, Any]
     parity: float
 
 
@@ -31,10 +33,18 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
     except (OSError, ValueError):
-        raise InputError(f"the converted weights in {folder} are damaged: delete that folder to convert again") from None
+        raise InputError(
+            f"the converted weights in {folder} are damaged: delete that folder to convert again"
+        ) from None
     if manifest.format_version > FORMAT_VERSION:
         raise InputError(f"{folder} was converted by a newer release: upgrade coevo_jax")
     return manifest
+
+
+def read_tokenizer(folder: Path) -> NameTokenizer:
+    """The tokenizer of a converted checkpoint."""
+    manifest = read_manifest(folder)
+    return NameTokenizer(folder / "tokenizer.json", manifest.family, manifest.config)
 
 
 def weights_dir() -> Path:

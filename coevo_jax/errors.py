@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Something the user gave cannot be used. Commands exit with status 2."""
 
 
+class SearchError(RuntimeError):
+    """The search cannot make an image for one sample. That counts as a failed attack, and the run goes on."""
+
+
 class ChildError(RuntimeError):
     """A child process crashed, hung or was killed. Commands exit with status 1."""
 

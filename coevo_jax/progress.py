@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import sys
 import time
 from typing import Self
 
@@ -9,6 +10,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+def say(line: str, quiet: bool = False) -> None:
+    """Tell the user what is going on."""
+    if not quiet:
+        print(line, file=sys.stderr, flush=True)
 
 
 class Meter:

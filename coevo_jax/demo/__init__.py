@@ -3,5 +3,8 @@
 from pathlib import Path
 
 PHOTOGRAPH = Path(__file__).with_name("chelsea.png")
-BOX = (0.0, 0.0, 400.0, 300.0)
-SOURCE, TARGET = "cat", "dog"
+BOX = (0, 0, 400, 300)
+ARGUMENTS = (
+    *("--image", str(PHOTOGRAPH), "--box", *map(str, BOX), "--source", "cat", "--target", "dog"),
+    *("--model", "owlvit", "--epsilon", "8/255", "--steps", "8", "--population", "4", "--out", "results/demo"),
+)

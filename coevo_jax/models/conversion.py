@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from tokenizers import Tokenizer
 
 from coevo_jax import makers
 from coevo_jax.checkpoints import resolve
@@ -18,6 +17,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.makers.features import image_features, text_vector
 from coevo_jax.models import store
 from coevo_jax.models.encoder import Encoder
+from coevo_jax.models.tokens import NameTokenizer
 
 TOLERANCE = 1e-4
 _NAME = "hot dog"
@@ -39,8 +39,8 @@ class Converter:
         partial.mkdir(parents=True)
         try:
             store.save_tensors(partial, {name: _narrow(values) for name, values in tensors(self.original).items()})
-            tokenizer = plain_tokenizer(self.original)
-            tokenizer.save(str(partial / "tokenizer.json"))
+            self.original.tokenizer.backend_tokenizer.save(str(partial / "tokenizer.json"))
+            tokenizer = NameTokenizer(partial / "tokenizer.json", checkpoint.family, config)
             port = store.build(checkpoint.family, config, store.load_tensors(partial), "float32")
             error = self._parity(port, tokenizer)
             if not error <= TOLERANCE:
@@ -49,7 +49,11 @@ class Converter:
                     f"limit is {TOLERANCE:.0e}. Nothing was stored: a search on it would not be a search on that model"
                 )
             manifest = Manifest(
-                family=checkpoint.family, source=checkpoint.source, revision=checkpoint.revision, config=config, parity=error
+                family=checkpoint.family,
+                source=checkpoint.source,
+                revision=checkpoint.revision,
+                config=config,
+                parity=error,
             )
             (partial / "model.json").write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
             partial.rename(folder)
@@ -57,9 +61,9 @@ class Converter:
             shutil.rmtree(partial, ignore_errors=True)
         return error
 
-    def _parity(self, port: Encoder, tokenizer: Tokenizer) -> float:
+    def _parity(self, port: Encoder, tokenizer: NameTokenizer) -> float:
         pixels = resize(load_image(PHOTOGRAPH), port.size, port.size).astype(np.float32) / 255
-        (ids,), (real,) = port.tokenise(tokenizer, [_NAME])
+        (ids,), (real,) = tokenizer([_NAME])
         ours = jax.jit(lambda port, pixels, ids, real: (port(pixels), port.embed(ids, real)))(port, pixels, ids, real)
         image = image_features(self.original, torch.from_numpy(pixels).permute(2, 0, 1)[None])[0]
         return float(np.max(list(map(relative_error, ours, (image, text_vector(self.original, _NAME))))))
@@ -84,14 +88,6 @@ def port_config(original: makers.Original) -> dict[str, Any]:
 def tensors(original: makers.Original) -> dict[str, np.ndarray]:
     """The model's tensors, with the tied word embeddings once."""
     return {name: values.numpy() for name, values in original.model.state_dict().items() if not name.endswith(_TIED)}
-
-
-def plain_tokenizer(original: makers.Original) -> Tokenizer:
-    """The tokenizer in a form that loads without transformers, and neither pads nor truncates."""
-    tokenizer = Tokenizer.from_str(original.tokenizer.backend_tokenizer.to_str())
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
 
 
 def _narrow(values: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ class Depthwise(nnx.Module):
         self.bias = weights["bias"]
 
     def __call__(self, x: Grid) -> Grid:
-        return ops.stencil(x, self.taps) + self.bias
+        return ops.stencil(x, self.taps, self.bias)
 
 
 class WindowAttention(nnx.Module):

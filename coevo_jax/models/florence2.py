@@ -18,7 +18,7 @@ class Florence2(Encoder):
     def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
         super().__init__(config)
         self.tower = Davit(weights / "model.vision_tower", config["vision_config"], self.size)
-        self.grid, self.text_length = self.tower.stages[-1].side, 128
+        self.grid = self.tower.stages[-1].side
         projector = weights / "model.multi_modal_projector"
         columns, rows = (projector[f"image_position_embed.{axis}_embeddings.weight"] for axis in ("column", "row"))
         row, column = np.divmod(np.arange(self.grid**2), self.grid)

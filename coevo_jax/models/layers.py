@@ -34,8 +34,11 @@ class Linear(nnx.Module):
         self.bias = affine.bias
 
     def __call__(self, x: Array) -> Array:
-        y = ops.product("ni,io->no", self.kernel.dtype, x.reshape(-1, x.shape[-1]), self.kernel, self.transposed)
-        return (y + self.bias).reshape(*x.shape[:-1], -1)
+        return (self.times(x) + self.bias).reshape(*x.shape[:-1], -1)
+
+    def times(self, x: Array) -> Tokens:
+        """The rows of `x` times the kernel, without the bias."""
+        return ops.product("ni,io->no", self.kernel.dtype, x.reshape(-1, x.shape[-1]), self.kernel, self.transposed)
 
 
 class Standardise(nnx.Module):
@@ -67,7 +70,8 @@ class Mlp(nnx.Module):
         self.activation = ops.ACTIVATIONS[activation]
 
     def __call__(self, x: Array) -> Array:
-        return self.second(ops.activate(self.activation, self.first.kernel.dtype, self.first(x)))
+        hidden = ops.activate(self.activation, self.first.kernel.dtype, self.first.times(x), self.first.bias)
+        return self.second(hidden).reshape(*x.shape[:-1], -1)
 
 
 class Attention(nnx.Module):

@@ -13,12 +13,40 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
+
+
+def _apart(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Keep XLA's CPU backend from fusing `function` with its neighbours, so that its inputs and result are stored.
+
+    Otherwise it copies the whole chain of cheap operations along the residual stream into each of their users, and
+    DaViT runs fifteen times slower. That backend drops `optimization_barrier` before it fuses, but respects a call.
+    """
+    compiled = jax.jit(function)
+
+    def called(*arrays: Array) -> Array:
+        return set_xla_metadata(compiled(*arrays), inlineable="false")
+
+    return lambda *arrays: jax.lax.platform_dependent(*arrays, cpu=called, default=compiled)
+
+
+_transposed = _apart(lambda x: x.swapaxes(-1, -2))
+_halved = _apart(lambda x: x.astype(jnp.bfloat16))
+
+
+def _kept(x: Array, dtype: DTypeLike) -> Array:
+    """`x` in the compute type, converted now and not when the backward pass reads it."""
+    return x if x.dtype == dtype else _halved(x)
 
 
 def _einsum(spec: str, a: Array, b: Array) -> Array:
     # Left to itself, a float32 product is TF32 on a GPU and bfloat16 on a TPU.
     precision = "highest" if a.dtype == jnp.float32 else "default"
+    left, right, out = spec.replace("->", ",").split(",")
+    if left[-2] not in out and left[-1] in out and left[:-1] == right[:-1]:
+        # The CPU's fast kernels do not sum over the rows of their left operand.
+        a, spec = _transposed(a), f"{left[:-2]}{left[-1]}{left[-2]},{right}->{out}"
     return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=jnp.float32)
 
 
@@ -68,10 +96,10 @@ def standardise(epsilon: float, dtype: DTypeLike, x: Array) -> Array:
 
 
 def _standardise_forward(epsilon: float, dtype: DTypeLike, x: Array) -> tuple[Array, tuple[Array, Array]]:
-    centred = x - x.mean(axis=-1, keepdims=True)
-    scale = jax.lax.rsqrt(jnp.square(centred).mean(axis=-1, keepdims=True) + epsilon)
-    y = centred * scale
-    return y, (y.astype(dtype), scale)
+    mean = x.mean(axis=-1, keepdims=True)
+    scale = jax.lax.rsqrt(_variance(x, mean) + epsilon)
+    y = _rescaled(x, mean, scale)
+    return y, (_kept(y, dtype), scale)
 
 
 def _standardise_backward(epsilon: float, dtype: DTypeLike, kept: tuple[Array, Array], slope: Array) -> tuple[Array]:
@@ -79,6 +107,8 @@ def _standardise_backward(epsilon: float, dtype: DTypeLike, kept: tuple[Array, A
     return (scale * (slope - slope.mean(axis=-1, keepdims=True) - y * (slope * y).mean(axis=-1, keepdims=True)),)
 
 
+_variance = _apart(lambda x, mean: jnp.square(x - mean).mean(axis=-1, keepdims=True))
+_rescaled = _apart(lambda x, mean, scale: (x - mean) * scale)
 standardise.defvjp(_standardise_forward, _standardise_backward)
 
 
@@ -96,17 +126,18 @@ ACTIVATIONS = {"gelu": gelu, "quick_gelu": quick_gelu}
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def activate(function: Callable[[Array], Array], dtype: DTypeLike, x: Array) -> Array:
-    """An elementwise function that keeps only its derivative for the backward pass."""
-    return function(x)
+def activate(function: Callable[[Array], Array], dtype: DTypeLike, x: Array, bias: Array) -> Array:
+    """`function(x + bias)` on rows. It keeps only `x`: working out the derivative is cheaper than storing it."""
+    return function(x + bias)
 
 
-def _activate_forward(function: Callable[[Array], Array], dtype: DTypeLike, x: Array) -> tuple[Array, Array]:
-    y, derivative = jax.jvp(function, (x,), (jnp.ones_like(x),))
-    return y, derivative.astype(dtype)
+def _activate_backward(function: Callable[[Array], Array], dtype: DTypeLike, kept: Any, slope: Array) -> Any:
+    x, bias = kept
+    slope = jax.jvp(function, (x + bias,), (slope,))[1]
+    return slope, slope.sum(axis=0)
 
 
-activate.defvjp(_activate_forward, lambda function, dtype, derivative, slope: (slope * derivative,))
+activate.defvjp(lambda function, dtype, x, bias: (function(x + bias), (_kept(x, dtype), bias)), _activate_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -134,27 +165,34 @@ def _attend_backward(dtype: DTypeLike, kept: Any, slope: Array) -> tuple[Array, 
     mean = (slope.astype(jnp.float32) * out).sum(axis=-1, keepdims=True)
     for_logits = (weights * (_einsum("bqd,bkd->bqk", slope, v) - mean)).astype(dtype)
     for_q = _einsum("bqk,bkd->bqd", for_logits, k)
-    return for_q, _einsum("bqk,bqd->bkd", for_logits, q), _einsum("bqk,bqd->bkd", weights, slope), None
+    for_k, for_v = (_transposed(_einsum("bqd,bqk->bdk", *pair)) for pair in ((q, for_logits), (slope, weights)))
+    return for_q, for_k, for_v, None
 
 
 attend.defvjp(_attend_forward, _attend_backward)
 
 
-def _neighbours(x: Array) -> list[Array]:
+def _shifts(x: Array) -> list[Array]:
     height, width, _ = x.shape
     padded = jnp.pad(x, ((1, 1), (1, 1), (0, 0)))
     return [padded[i : i + height, j : j + width] for i in range(3) for j in range(3)]
 
 
+@_apart
+def _multiply_add(x: Array, taps: Array, bias: Array) -> Array:
+    return sum((shifted * taps[number] for number, shifted in enumerate(_shifts(x))), bias)
+
+
 @jax.custom_vjp
-def stencil(x: Array, taps: Array) -> Array:
+def stencil(x: Array, taps: Array, bias: Array) -> Array:
     """A 3 x 3 depthwise convolution of [height, width, channels] as nine shifted multiply-adds."""
-    return functools.reduce(jnp.add, (shifted * tap for shifted, tap in zip(_neighbours(x), taps, strict=True)))
+    return _multiply_add(x, taps, bias)
 
 
-def _stencil_backward(kept: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+def _stencil_backward(kept: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
     x, taps = kept
-    return stencil(slope, taps[::-1]), jnp.stack([(shifted * slope).sum(axis=(0, 1)) for shifted in _neighbours(x)])
+    for_taps = jnp.stack([(shifted * slope).sum(axis=(0, 1)) for shifted in _shifts(x)])
+    return stencil(slope, taps[::-1], jnp.zeros_like(taps[0])), for_taps, slope.sum(axis=(0, 1))
 
 
-stencil.defvjp(lambda x, taps: (stencil(x, taps), (x, taps)), _stencil_backward)
+stencil.defvjp(lambda x, taps, bias: (stencil(x, taps, bias), (x, taps)), _stencil_backward)

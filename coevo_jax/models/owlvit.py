@@ -1,6 +1,6 @@
 """OWL-ViT: CLIP's two towers and the class head."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
@@ -62,12 +62,10 @@ class TextTower(nnx.Module):
 class OwlVit(Encoder):
     """Its features are the class head's unit embeddings, which the model compares with the text's."""
 
-    prompt: ClassVar[str] = "a photo of a {}"
-
     def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
         super().__init__(config)
         vision, tower = config["vision_config"], weights / "owlvit.vision_model"
-        self.grid, self.text_length = self.size // vision["patch_size"], config["text_config"]["max_position_embeddings"]
+        self.grid = self.size // vision["patch_size"]
         self.patches = first_conv(tower / "embeddings.patch_embedding", vision["patch_size"], 0)
         self.first_token = tower["embeddings.class_embedding"][None]
         self.positions = tower["embeddings.position_embedding.weight"]

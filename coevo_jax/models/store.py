@@ -12,13 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
-from tokenizers import Tokenizer
 
-from coevo_jax.converted import read_manifest
+from coevo_jax.checkpoints import resolve
+from coevo_jax.converted import ensure_converted, read_manifest, read_tokenizer
 from coevo_jax.errors import InputError
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.florence2 import Florence2
 from coevo_jax.models.owlvit import OwlVit
+from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.models.weights import Weights
 
 _PORTS = {"florence2": Florence2, "owlvit": OwlVit}
@@ -41,7 +42,9 @@ def load_tensors(folder: Path) -> dict[str, np.ndarray]:
     except MemoryError:
         raise
     except Exception as error:  # Orbax raises plain exceptions too.
-        raise InputError(f"the converted weights in {folder} are damaged: delete that folder to convert again") from error
+        raise InputError(
+            f"the converted weights in {folder} are damaged: delete that folder to convert again"
+        ) from error
 
 
 def build(family: str, config: dict[str, Any], tensors: Mapping[str, np.ndarray], precision: str) -> Encoder:
@@ -51,8 +54,15 @@ def build(family: str, config: dict[str, Any], tensors: Mapping[str, np.ndarray]
     return _PORTS[family](Weights(tensors, jnp.dtype(precision), transposes), config)
 
 
-def load(folder: Path, precision: str) -> tuple[Encoder, Tokenizer]:
-    """The port and the tokenizer of a converted checkpoint."""
+def load(folder: Path, precision: str) -> tuple[Encoder, NameTokenizer]:
+    """The port, on the host, and the tokenizer of a converted checkpoint."""
     manifest = read_manifest(folder)
-    model = build(manifest.family, manifest.config, load_tensors(folder), precision)
-    return model, Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return build(manifest.family, manifest.config, load_tensors(folder), precision), read_tokenizer(folder)
+
+
+def load_model(model: str, revision: str | None = None, precision: str = "float32") -> tuple[Encoder, NameTokenizer]:
+    """A model by name, hub id or folder, on JAX's default device, with its tokenizer. It is converted on first use."""
+    if precision not in ("float32", "bfloat16"):
+        raise InputError(f"precision must be float32 or bfloat16, not {precision!r}")
+    port, tokenizer = load(ensure_converted(resolve(str(model), revision)), precision)
+    return jax.device_put(port), tokenizer

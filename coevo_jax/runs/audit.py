@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from coevo_jax.data.images import resize, save_png
-from coevo_jax.data.samples import Box, Sample, pixel_bounds
+from coevo_jax.data.samples import Box, Sample
 from coevo_jax.runs.files import atomic
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Audit
@@ -52,8 +52,9 @@ def _audit(original: np.ndarray, changed: np.ndarray, box: Box) -> Audit:
     change -= np.minimum(original, changed)
     largest = int(change.max())
     squares = int(np.einsum("ijk,ijk->", change, change, dtype=np.int64))  # Widens piece by piece, without a copy.
-    left, top, right, bottom = pixel_bounds(box, changed.shape[1], changed.shape[0])
-    change[top:bottom, left:right] = 0
+    # Tools round a box's edges in different ways, so a pixel that the box touches counts as inside.
+    left, top, right, bottom = (max(edge, 0) for edge in box.corners)
+    change[math.floor(top) : math.ceil(bottom), math.floor(left) : math.ceil(right)] = 0
     return Audit(
         largest_change=largest,
         largest_change_outside=int(change.max()),

@@ -1,5 +1,7 @@
 """The JSON files of a run folder. docs/run-folder.md describes them for users."""
 
+import importlib.metadata
+import platform
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -8,6 +10,12 @@ from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import Verdict
 
 FORMAT_VERSION = 1
+_LIBRARIES = ("coevo-jax", "jax", "jaxlib", "flax", "numpy", "pillow", "torch", "transformers")
+
+
+def versions() -> dict[str, str]:
+    """The versions of what a result depends on."""
+    return {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
 
 
 class ModelInfo(BaseModel, frozen=True):

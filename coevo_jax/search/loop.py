@@ -87,13 +87,12 @@ def advance(
     batching: Batching,
     state: State,
     steps: ArrayLike,
-    until: ArrayLike,
     length: int,
 ) -> tuple[State, Array]:
-    """Run a search of `steps` generations on, for at most `length` turns and until `state.generation` is `until`.
+    """Run a search of `steps` generations on for `length` turns, and return the best fitness after each.
 
-    Turn number `steps` is the last: it only measures the final population. `steps` and `until` are data, so one
-    compiled program serves searches of any length, in pieces of any size. Returns the best fitness after each turn.
+    Turn number `steps` only measures the final population, and later turns do nothing. `steps` is data, so one
+    compiled program serves searches of any length.
     """
 
     def descend(state: State) -> tuple[State, Scored]:
@@ -134,8 +133,7 @@ def advance(
         return dataclasses.replace(state, generation=state.generation + 1)
 
     def turn_if_due(state: State, _: None) -> tuple[State, Array]:
-        due = (state.generation < until) & (state.generation <= steps)
-        state = jax.lax.cond(due, turn, lambda state: state, state)
+        state = jax.lax.cond(state.generation <= steps, turn, lambda state: state, state)
         return state, state.best_fitness
 
     def _inputs(state: State) -> tuple[Any, Array]:
@@ -159,7 +157,7 @@ def search(
 ) -> Result:
     """A whole image-side search as one compiled program. It works under your own `jit` and `vmap`."""
     state = initial_state(key, objective, constraint, strategy)
-    state, curve = advance(key, objective, constraint, strategy, batching, state, steps, steps + 1, steps + 1)
+    state, curve = advance(key, objective, constraint, strategy, batching, state, steps, steps + 1)
     return Result(state.best_delta, state.best_fitness, curve, state.responded)
 
 

@@ -55,7 +55,9 @@ class Rcga(Operator):
         elites = take(after.population, jnp.where(after.fitness[order] > -jnp.inf, order, order[0]))
 
         parents = take(elites, jnp.arange(n_mutants) % n_elites)
-        mutants = Population(parents.delta + self.mutation * uniform(noise_key, n_mutants, constraint), parents.momentum)
+        mutants = Population(
+            parents.delta + self.mutation * uniform(noise_key, n_mutants, constraint), parents.momentum
+        )
 
         first = jax.random.randint(first_key, (n_children,), 0, n_elites)
         second = (first + jax.random.randint(second_key, (n_children,), 1, n_elites)) % n_elites

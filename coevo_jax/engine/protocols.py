@@ -1,0 +1,87 @@
+"""The two threat models: what may change, by how much, and how the result becomes bytes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from coevo_jax.data.images import resize
+from coevo_jax.data.samples import Box, pixel_bounds
+from coevo_jax.engine.geometry import covered_cells
+from coevo_jax.errors import SearchError
+from coevo_jax.settings import grey_levels
+
+Edges = tuple[int, int, int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """The image that is changed, the box's pixels in it (left, top, right, bottom) and the cells that are pooled."""
+
+    image: np.ndarray
+    edges: Edges
+    cells: np.ndarray
+
+
+class Pixels:
+    """The change is made on the original's pixels, in whole grey levels."""
+
+    stays_in_range = True
+
+    def __init__(self, epsilon: float, std: Sequence[float]) -> None:
+        self.levels = np.full(3, float(grey_levels(epsilon)))
+
+    def budget(self) -> str:
+        """The budget in words."""
+        return f"Budget: {self.levels[0]:g} of 255 grey levels."
+
+    def frame(self, original: np.ndarray, box: Box, size: int, grid: int) -> Frame:
+        """Place a sample for a model with input `size` and `grid` cells a side."""
+        height, width, _ = original.shape
+        return Frame(original, pixel_bounds(box, width, height), covered_cells(box, width, height, grid))
+
+    def whole_levels(self, change: np.ndarray) -> np.ndarray:
+        """A change in grey levels as it is saved."""
+        return np.rint(change)
+
+
+class Crossvlad(Pixels):
+    """As the benchmark's code: epsilon bounds the normalised input, and the pixel range is enforced only at saving."""
+
+    stays_in_range = False
+
+    def __init__(self, epsilon: float, std: Sequence[float]) -> None:
+        self.levels = 255 * epsilon * np.asarray(std)
+
+    def budget(self) -> str:
+        return (
+            f"Budget: about {self.levels.mean():.1f} of 255 grey levels, as epsilon bounds the normalised input. "
+            f"Truncation to bytes makes that up to {np.ceil(self.levels.max()):g}."
+        )
+
+    def frame(self, original: np.ndarray, box: Box, size: int, grid: int) -> Frame:
+        height, width, _ = original.shape
+        scales = (size / width, size / height) * 2
+        left, top, right, bottom = (min(max(int(v * s), 0), size) for v, s in zip(box.corners, scales, strict=True))
+        cell = size // grid
+        rows, columns = (np.arange(-(-a // cell), min(b // cell + 1, grid)) for a, b in ((top, bottom), (left, right)))
+        if not (len(rows) and len(columns) and left < right and top < bottom):
+            raise SearchError("the benchmark's rule gives this box no cell: it crosses no line of the token grid")
+        return Frame(resize(original, size, size), (left, top, right, bottom), (rows[:, None] * grid + columns).ravel())
+
+    def whole_levels(self, change: np.ndarray) -> np.ndarray:
+        return np.floor(change)
+
+
+PROTOCOLS = {"pixels": Pixels, "crossvlad": Crossvlad}
+
+
+def apply_change(protocol: Pixels, image: np.ndarray, edges: Edges, delta: np.ndarray) -> np.ndarray:
+    """The bytes to save. `delta` is in [0, 1] units, padded to its bucket, and is checked rather than trusted."""
+    left, top, right, bottom = edges
+    change = delta[: bottom - top, : right - left] * 255
+    if not (np.abs(change) <= protocol.levels + 1e-3).all() or np.count_nonzero(change) != np.count_nonzero(delta):
+        raise SearchError("the search left its budget or its region")
+    changed = image.copy()
+    changed[top:bottom, left:right] = (image[top:bottom, left:right] + protocol.whole_levels(change)).clip(0, 255)
+    return changed

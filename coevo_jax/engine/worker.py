@@ -1,0 +1,113 @@
+"""The process that searches a run's unfinished samples. It ends before a judge starts, which frees the card."""
+
+import dataclasses
+import queue
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from coevo_jax.data.images import file_hash, load_image
+from coevo_jax.data.samples import Sample, check_box
+from coevo_jax.engine import devices
+from coevo_jax.engine.searcher import Searcher
+from coevo_jax.errors import InputError, SearchError
+from coevo_jax.hosts import Hosts
+from coevo_jax.models import store
+from coevo_jax.processes.child import emit
+from coevo_jax.runs.audit import save_changed
+from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.records import Original, Record
+from coevo_jax.settings import Settings
+
+_PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slowest.
+
+
+class Worker:
+    """Several samples go to one device each. A single sample has its population spread over all devices."""
+
+    def __init__(self, run: str, weights: str, settings: dict[str, Any], hosts: dict[str, Any]) -> None:
+        self.hosts = Hosts(**hosts)
+        if self.hosts.hosts > 1:
+            # This waits for every host, and host 0 creates the run folder before it joins.
+            address = self.hosts.coordinator
+            jax.distributed.initialize(
+                address,
+                self.hosts.hosts,
+                self.hosts.host,
+                coordinator_bind_address=address,
+                shutdown_timeout_seconds=_PATIENCE,
+            )
+        devices.use_compilation_cache()
+        self.folder = RunFolder(run)
+        self.folder.require_same(settings, self.folder.dataset)
+        samples, stored = self.folder.dataset.samples, self.folder.info.execution
+        given = Settings(**settings)
+        automatic = devices.best_precision(jax.local_devices()[0]) if given.precision == "auto" else given.precision
+        # A resumed run computes as it began, so that its images are those of an unbroken one.
+        self.precision = stored.get("precision", automatic)
+        self.settings = dataclasses.replace(given, chunk=stored.get("chunk", given.chunk))
+
+        together = len(samples) == 1
+        mine = samples if together else samples[self.hosts.host :: self.hosts.hosts]
+        self.pending = [sample for sample in mine if not self.folder.record_path(sample.id).exists()]
+        self.writes = not together or self.hosts.host == 0
+        groups = [jax.devices()] if together else [[one] for one in jax.local_devices()[: max(len(self.pending), 1)]]
+        model, tokenizer = store.load(Path(weights), self.precision)
+        self.searchers = [Searcher(model, tokenizer, self.settings, group) for group in groups]
+
+    def plan(self) -> dict[str, Any]:
+        """Settle the chunk size, and say how the search will run."""
+        first = self.searchers[0]
+        if self.settings.chunk is None and first.device.platform != "cpu":
+            for sample in sorted(self.folder.dataset.samples, key=lambda one: -one.box.width * one.box.height):
+                try:
+                    first.choose_chunk(first.prepare(sample, load_image(sample.image)))
+                    break
+                except (InputError, SearchError):
+                    continue  # The sample is recorded when its turn comes.
+        for searcher in self.searchers:
+            searcher.chunk = first.chunk
+        execution = {"budget": first.protocol.budget(), "precision": self.precision, "chunk": first.chunk}
+        return {
+            "execution": execution,
+            "hardware": devices.hardware(),
+            "samples": len(self.pending),
+            "steps": first.steps,
+        }
+
+    def run(self) -> None:
+        """Search this host's samples, and wait for the other hosts."""
+        pending: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
+        for entry in [*self.pending, *[None] * len(self.searchers)]:
+            pending.put(entry)
+
+        def work(searcher: Searcher) -> None:
+            for sample in iter(pending.get, None):
+                record = self._search(searcher, sample)
+                if self.writes:
+                    self.folder.save_record(record)
+                emit(id=sample.id, status=record.status, reason=record.reason)
+
+        # No `with`: after an error the parent ends this process, and must not wait for the other devices.
+        pool = ThreadPoolExecutor(len(self.searchers))
+        for future in as_completed([pool.submit(work, searcher) for searcher in self.searchers]):
+            future.result()
+        jax.distributed.shutdown()
+
+    def _search(self, searcher: Searcher, sample: Sample) -> Record:
+        """A fault of the sample is recorded. Any other, such as a full disk or a lost device, stops the run."""
+        try:
+            digest, pixels = file_hash(sample.image), load_image(sample.image)
+            original = Original(sha256=digest, width=pixels.shape[1], height=pixels.shape[0])
+            check_box(sample.box, original.width, original.height)
+            changed, log = searcher.search(
+                sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
+            )
+        except InputError as error:
+            return Record(sample=sample, status="unreadable", reason=str(error))
+        except SearchError as error:
+            return Record(sample=sample, status="failed", reason=str(error), original=original)
+        audit = save_changed(self.folder, sample, pixels, changed) if self.writes else None
+        return Record(sample=sample, status="done", original=original, search=log, audit=audit)

@@ -1,0 +1,142 @@
+"""A whole run from Python: check the input, search, judge and report."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from coevo_jax import checkpoints, methods
+from coevo_jax.converted import ensure_converted, read_tokenizer
+from coevo_jax.data.datasets import read_dataset
+from coevo_jax.data.images import as_pixels, load_image, save_png
+from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sample_id
+from coevo_jax.hosts import Hosts
+from coevo_jax.judges.panel import Names, check_defences, judge_all, resolve_judges
+from coevo_jax.progress import say
+from coevo_jax.runs.folder import RunFolder, check_available
+from coevo_jax.runs.records import Record, RunInfo, versions
+from coevo_jax.scoring.summary import Summary
+from coevo_jax.searching import reopen, search_run
+from coevo_jax.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run: its folder and its rates."""
+
+    folder: RunFolder
+    summary: Summary
+
+    @property
+    def record(self) -> Record:
+        """The first sample's log, audit and answers. `folder.records()` gives them all."""
+        return self.folder.record(self.folder.dataset.samples[0].id)
+
+    @property
+    def image(self) -> np.ndarray:
+        """The first sample's changed image, as it was saved and judged."""
+        return load_image(self.folder.image_path(self.record.sample.id))
+
+
+def attack(
+    image: Path | str | Image.Image | np.ndarray,
+    box: Iterable[float],
+    source: str,
+    target: str,
+    *,
+    out: Path | str,
+    judges: Names = (),
+    defences: Names = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Search one photograph for a change inside `box` (x, y, width, height) that turns `source` into `target`.
+
+    `settings` are the fields of `Settings`. The searched model judges unless `judges` names others, or "none".
+    The run goes to the folder `out`; the same call again resumes it, or returns it if it is finished.
+    """
+    checked = Settings(**settings).checked()
+    dataset, pixels = one_image(image, box, source, target, out)
+    run = execute(dataset, checked, out, judges, defences, quiet=quiet, unsaved=pixels)
+    assert run is not None
+    return run
+
+
+def attack_dataset(
+    dataset: Path | str,
+    *,
+    out: Path | str,
+    limit: int | None = None,
+    judges: Names = (),
+    defences: Names = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """As `attack`, for each sample of a CrossVLAD folder or a CSV file, or for its first `limit`."""
+    checked = Settings(**settings).checked()
+    run = execute(read_dataset(Path(dataset), limit), checked, out, judges, defences, quiet=quiet)
+    assert run is not None
+    return run
+
+
+def one_image(
+    image: Path | str | Image.Image | np.ndarray, box: Iterable[float], source: str, target: str, out: Path | str
+) -> tuple[Dataset, np.ndarray | None]:
+    """A checked data set of one sample. An image that is no file comes back too, to be stored in the run folder."""
+    if isinstance(image, str | os.PathLike):
+        sample = make_sample(sample_id(image), image, box, source, target)
+        pixels, unsaved = load_image(sample.image), None
+    else:
+        pixels = unsaved = as_pixels(image)
+        name = f"image-{hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:12]}"
+        sample = make_sample(name, Path(out) / "originals" / f"{name}.png", box, source, target)
+    check_box(sample.box, pixels.shape[1], pixels.shape[0])
+    return Dataset(samples=[sample]), unsaved
+
+
+def execute(
+    dataset: Dataset,
+    settings: Settings,
+    out: Path | str,
+    judges: Names,
+    defences: Names,
+    hosts: Hosts = Hosts(),  # noqa: B008
+    *,
+    quiet: bool = False,
+    unsaved: np.ndarray | None = None,
+) -> Run | None:
+    """Run checked settings on a data set. Hosts other than 0 only search, and return None."""
+    out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
+    hosts.check()
+    # The weights are compared by their revision, however they are named.
+    stored = dataclasses.asdict(dataclasses.replace(settings, region=method.region))
+    del stored["model"], stored["revision"]
+    if hosts.host == 0:
+        check_available(out, stored, dataset)
+    judging = resolve_judges(judges, None, defences)
+    checkpoint = checkpoints.resolve(settings.model, settings.revision)
+    weights = ensure_converted(checkpoint, lambda line: say(line, quiet))
+    if len(dataset.samples) == 1:
+        read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
+    if method.strategy.operator is None:
+        say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
+    if hosts.host:
+        search_run(out, weights, stored, hosts, None, quiet=quiet)
+        return None
+    with RunFolder.start(out, RunInfo(settings=stored, model=checkpoint.info, versions=versions()), dataset) as folder:
+        if unsaved is not None and not dataset.samples[0].image.exists():
+            save_png(dataset.samples[0].image, unsaved)
+        reopen(folder)
+        left, total = len(folder.pending()), len(dataset.samples)
+        if left < total:
+            say(f"Resuming {out}: {total - left:,} of {total:,} already searched", quiet)
+        if left or hosts.hosts > 1:
+            search_run(out, weights, stored, hosts, folder, quiet=quiet)
+        else:
+            say(folder.info.execution["budget"], quiet)
+        return Run(folder, judge_all(folder, judging if judges else [checkpoint], defences, quiet=quiet))

@@ -1,0 +1,86 @@
+"""Search photographs and judge the result: `python -m coevo_jax.run`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from coevo_jax import cli, demo
+from coevo_jax.errors import InputError
+from coevo_jax.hosts import Hosts
+from coevo_jax.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job:
+    """What to search, where the result goes and who judges it."""
+
+    image: Path | None = None
+    """One photograph. It needs --box, --source and --target."""
+    box: Annotated[tuple[float, float, float, float] | None, tyro.conf.arg(metavar="X Y W H")] = None
+    """The object's box, in pixels of the upright image."""
+    source: str | None = None
+    """What the object is."""
+    target: str | None = None
+    """What the model should report instead."""
+    dataset: Path | None = None
+    """In place of --image: a CrossVLAD folder or a CSV file."""
+    limit: int | None = None
+    """Only the data set's first samples."""
+    out: Path | None = None
+    """The run folder. The same command again resumes it."""
+    judge: Annotated[cli.Repeated, cli.repeated("NAME")] = ()
+    """The models that judge, or none. The default is the searched one."""
+    defence: Annotated[cli.Repeated, cli.repeated("SPEC")] = ()
+    """Also judge after each of these: jpeg:75, blur:1.5, rescale:0.5."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments(Hosts, Settings, Job):
+    """Search for a small change inside an object's box that makes a model report another object.
+
+    Without --image or --dataset this is the demo: a bundled photograph, owlvit and a short search.
+    """
+
+
+def command(given: Arguments) -> int:
+    """Run, print the result and return the exit status."""
+    settings = given.checked()
+    if given.out is None:
+        raise InputError("--out is missing: name a folder for the run")
+    # Imported late, so that --help and a wrong option answer at once.
+    from coevo_jax import pipeline
+    from coevo_jax.data.datasets import read_dataset
+    from coevo_jax.reports.terminal import print_summary
+
+    if given.dataset:
+        if (given.image, given.box, given.source, given.target) != (None,) * 4:
+            raise InputError(
+                "--dataset has its own images, boxes and names: drop --image, --box, --source and --target"
+            )
+        dataset = read_dataset(given.dataset, given.limit)
+    elif given.image is None or given.box is None or given.source is None or given.target is None:
+        missing = [f"--{name}" for name in ("image", "box", "source", "target") if getattr(given, name) is None]
+        raise InputError(f"one photograph needs --image, --box, --source and --target; missing: {', '.join(missing)}")
+    elif given.limit is not None:
+        raise InputError("--limit goes with --dataset")
+    else:
+        dataset, _ = pipeline.one_image(given.image, given.box, given.source, given.target, given.out)
+    hosts = Hosts(hosts=given.hosts, host=given.host, coordinator=given.coordinator)
+    run = pipeline.execute(dataset, settings, given.out, sum(given.judge, ()), sum(given.defence, ()), hosts)
+    if run is None:
+        return 0
+    print_summary(run.folder, run.summary)
+    return 0 if run.summary.complete else cli.SOME_SAMPLES_FAILED
+
+
+def with_demo(argv: list[str]) -> list[str]:
+    """A command line that names no sample of its own is the demo's, with the options given on top."""
+    own = {"--image", "--box", "--source", "--dataset", "--help", "-h"} & {word.partition("=")[0] for word in argv}
+    return argv if own else [*demo.ARGUMENTS, *argv]
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command, with_demo(sys.argv[1:]))

@@ -1,0 +1,128 @@
+"""The settings of a search: the options of `run`, and the keyword arguments of the Python calls."""
+
+import dataclasses
+import math
+import numbers
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import tyro
+
+from coevo_jax.errors import InputError
+
+Budget = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
+MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
+_RANGES: dict[str, tuple[float, float]] = {
+    "steps": (1, MAX_STEPS),
+    "population": (1, MAX_POPULATION),
+    "text_population": (1, MAX_POPULATION),
+    "text_steps": (0, MAX_STEPS),
+    "seed": (0, 2**63 - 1),
+    "chunk": (1, MAX_POPULATION),
+    "momentum": (0, 1),
+    "mutation": (0, 2),
+    "text_mutation": (0, 2),
+    "text_radius": (0, 1e6),
+    "negative_weight": (0, 1e6),
+    "beta": (0, 1e6),
+    "stabiliser": (1e-30, 1),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The defaults are the paper's, or the choices of docs/method.md where it gives none."""
+
+    model: str = "florence2-large"
+    """florence2-large, -base, -large-ft, -base-ft, owlvit, a hub id, or a checkpoint's folder."""
+    revision: str | None = None
+    """The model's branch, tag or commit on the hub."""
+    method: str = "coevo"
+    """coevo, or one of its ablations: pgd, pgd-box, text-ec, image-ec, coevo-nobox."""
+    protocol: Literal["pixels", "crossvlad"] = "pixels"
+    """pixels changes the original's own pixels; crossvlad does what the benchmark's code does."""
+    region: Literal["box", "whole"] | None = None
+    """What may change. The default is the method's own."""
+    epsilon: Budget = "32/255"
+    """The budget: 8/255 lets no byte change by more than 8."""
+    step_size: Annotated[float | str | None, tyro.conf.arg(metavar="FRACTION")] = None
+    """The first step, alpha. The default is epsilon / 4."""
+    steps: int = 100
+    """Generations, T."""
+    population: int = 9
+    """Perturbations, K_v."""
+    text_population: int = 9
+    """Negative embeddings, K_t."""
+    seed: int = 0
+    """With a sample's id, this fixes its random draws."""
+    momentum: float = 0.9
+    """mu in Eq. 13."""
+    stabiliser: float = 1e-12
+    """epsilon_0 in Eq. 13."""
+    mutation: float = 0.1
+    """phi_v in Eq. 16."""
+    negative_weight: float = 0.2
+    """h in Eq. 12."""
+    text_steps: int = 20
+    """Generations of the text side, U."""
+    text_radius: float = 0.05
+    """R_t in Eq. 2."""
+    text_mutation: float = 0.1
+    """phi_t in Eq. 6."""
+    beta: float = 0.1
+    """The weight against similarity to the target in Eq. 4."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The type of the model's products. auto takes bfloat16 where the device has instructions for it."""
+    chunk: int | None = None
+    """Candidates that a device evaluates at once. The default is what fits its memory, and 1 on a CPU."""
+
+    def checked(self) -> "Settings":
+        """Plain settings with the budget and the step as numbers, or an InputError that names the wrong one."""
+        values = {field.name: _checked(field, getattr(self, field.name)) for field in dataclasses.fields(Settings)}
+        epsilon = values["epsilon"] = _share("epsilon", self.epsilon)
+        if self.protocol == "pixels" and epsilon > 0 and grey_levels(epsilon) == 0:
+            raise InputError(
+                f"--epsilon {self.epsilon} is {epsilon * 255:.2g} of a grey level and can change no byte of the "
+                "saved image: give 1/255 or more, or 0"
+            )
+        step = values["step_size"] = epsilon / 4 if self.step_size is None else _share("step-size", self.step_size)
+        if epsilon > 0 and step == 0:
+            raise InputError("--step-size must be above 0")
+        return Settings(**values)
+
+
+def grey_levels(epsilon: float) -> int:
+    """The whole grey levels inside a budget. The margin absorbs the rounding of a decimal such as 0.03137."""
+    return math.floor(epsilon * 255 + 0.002)
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    option = f"--{field.name.replace('_', '-')}"
+    if value is None and field.default is None:
+        return None
+    if field.name in _RANGES:
+        low, high = _RANGES[field.name]
+        whole = field.type is not float
+        if not isinstance(value, numbers.Integral if whole else numbers.Real) or not low <= float(value) <= high:
+            kind = "a whole number" if whole else "a number"
+            raise InputError(f"{option} must be {kind} from {low:,} to {high:,}, not {value!r}")
+        return int(value) if whole else float(value)  # type: ignore[call-overload]
+    for kind in (field.type, *get_args(field.type)):
+        if get_origin(kind) is Literal and value not in get_args(kind):
+            raise InputError(f"{option} must be one of {', '.join(get_args(kind))}, not {value!r}")
+    return str(value)
+
+
+def _share(option: str, given: float | str) -> float:
+    """A share of the pixel range, written as 8/255 or as a decimal."""
+    numerator, slash, denominator = str(given).partition("/")
+    try:
+        value = float(numerator) / float(denominator if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        value = math.nan
+    if 1 <= value < 255 and not slash:
+        raise InputError(
+            f"--{option} is a share of the pixel range, below 1: for {value:g} grey levels write {value:g}/255"
+        )
+    if not 0 <= value <= 1:
+        raise InputError(f"--{option} must be a number from 0 to 1, such as 8/255, not {given}")
+    return value
