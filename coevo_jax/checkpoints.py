@@ -161,14 +161,18 @@ def _remembered_hash(path: Path) -> str:
     return digest
 
 
-def _from_hub(repo: str, revision: str | None) -> Checkpoint:
+def cached_snapshot(repo: str, revision: str | None) -> Path | None:
+    """The folder of a hub model that is already downloaded whole."""
     import huggingface_hub
 
+    config = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
+    return Path(config).parent if isinstance(config, str) and not _lacking(Path(config).parent) else None
+
+
+def _from_hub(repo: str, revision: str | None) -> Checkpoint:
     name = next((name for name, known in MODELS.items() if known == repo), repo)
     try:
-        config = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
-        cached = isinstance(config, str) and not _lacking(Path(config).parent)
-        folder = Path(config).parent if cached else _download(repo, revision)
+        folder = cached_snapshot(repo, revision) or _download(repo, revision)
     except InputError:
         raise
     except Exception as error:  # The hub's client raises its own errors, the system's and its HTTP library's.

@@ -125,10 +125,11 @@ def execute(
         read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
     if method.strategy.operator is None:
         say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
+    info = RunInfo(settings=stored, model=checkpoint.info, versions=versions())
     if hosts.host:
-        search_run(out, weights, stored, hosts, None, quiet=quiet)
+        search_run(out, weights, info, hosts, None, quiet=quiet)
         return None
-    with RunFolder.start(out, RunInfo(settings=stored, model=checkpoint.info, versions=versions()), dataset) as folder:
+    with RunFolder.start(out, info, dataset) as folder:
         if unsaved is not None and not dataset.samples[0].image.exists():
             save_png(dataset.samples[0].image, unsaved)
         reopen(folder)
@@ -136,7 +137,7 @@ def execute(
         if left < total:
             say(f"Resuming {out}: {total - left:,} of {total:,} already searched", quiet)
         if left or hosts.hosts > 1:
-            search_run(out, weights, stored, hosts, folder, quiet=quiet)
+            search_run(out, weights, info, hosts, folder, quiet=quiet)
         else:
             say(folder.info.execution["budget"], quiet)
         return Run(folder, judge_all(folder, judging if judges else [checkpoint], defences, quiet=quiet))

@@ -9,6 +9,7 @@ from coevo_jax.judges.judging import require_same_original
 from coevo_jax.processes.parent import Child
 from coevo_jax.progress import Meter, say
 from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.records import RunInfo
 
 
 def reopen(folder: RunFolder) -> None:
@@ -21,31 +22,30 @@ def reopen(folder: RunFolder) -> None:
 
 
 def search_run(
-    path: Path, weights: Path, settings: dict[str, Any], hosts: Hosts, folder: RunFolder | None, *, quiet: bool
+    path: Path, weights: Path, info: RunInfo, hosts: Hosts, folder: RunFolder | None, *, quiet: bool
 ) -> None:
     """Search this host's unfinished samples of the run at `path`. Only host 0, which holds the lock, has `folder`."""
-    arguments = {"run": str(path), "weights": str(weights), "settings": settings, "hosts": dataclasses.asdict(hosts)}
+    arguments = {"run": str(path), "weights": str(weights), "hosts": dataclasses.asdict(hosts)}
+    arguments |= info.model_dump(include={"model", "settings"})
     target = "coevo_jax.engine.worker:Worker"
     with Child(target, arguments, title="the search", environment=compute_environment()) as worker:
         plan = worker.call("plan")
         if folder and not folder.info.execution:
             folder.info.execution, folder.info.hardware = plan["execution"], plan["hardware"]
             folder.save_info()
-        hardware, execution = plan["hardware"], plan["execution"]
-        say(
-            f"{execution['budget']} Computing in {execution['precision']} on {hardware['devices']} x {hardware['device']}.",
-            quiet,
-        )
+        execution, devices = plan["execution"], f"{plan['hardware']['devices']} x {plan['hardware']['device']}"
+        say(execution["budget"], quiet)
+        say(f"Computing in {execution['precision']} on {devices}, {execution['chunk']} at a time.", quiet)
         with Meter("searching", plan["samples"] * (plan["steps"] + 1), quiet=quiet) as meter:
-            worker.call("run", on_event=_Progress(meter, plan["samples"], plan["steps"]))
+            worker.call("run", on_event=_Progress(meter, plan["finished"], plan["samples"], plan["steps"]))
 
 
 class _Progress:
     """Turns the worker's events, from any number of devices, into one bar."""
 
-    def __init__(self, meter: Meter, samples: int, steps: int) -> None:
+    def __init__(self, meter: Meter, finished: int, samples: int, steps: int) -> None:
         self._meter, self._samples, self._steps = meter, samples, steps
-        self._finished, self._note = 0, ""
+        self._finished, self._note = finished, ""
         self._turns: dict[str, int] = {}
 
     def __call__(self, event: dict[str, Any]) -> None:

@@ -197,3 +197,8 @@ def test_golden_values_of_large_ft():
     answers = real_answers("florence2-large-ft", "car")
     assert answers.ic.text == CAPTION
     assert_close(answers.od, LARGE_FT_OD)
+
+
+def test_a_polygon_is_kept_as_its_bounding_box():
+    answer = parse_boxes(f"</s><s>arms<poly>{locs(550, 421, 686, 510, 671, 740, 540, 616)}</poly></s>", 1000, 2000)
+    assert [(one.label, one.box) for one in answer.outlines] == [("arms", (540.5, 843, 686.5, 1481))]

@@ -87,3 +87,9 @@ corners = st.tuples(*[st.integers(0, 12)] * 4)
 def test_iou_counts_shared_cells(a, b):
     first, second = ({(x, y) for x in range(box[0], box[2]) for y in range(box[1], box[3])} for box in (a, b))
     assert iou(a, b) == len(first & second) / max(len(first | second), 1)
+
+
+def test_a_polygon_around_the_object_still_finds_it():
+    drawn = Answer(outlines=boxes(("cat", HERE)).detections)
+    assert both("ol", ol_target=boxes(("dog", HERE)), ol_source=drawn) == (False, True)
+    assert both("ol", ol_target=drawn, ol_source=Answer()) == (True, False)

@@ -12,7 +12,7 @@ import psutil
 
 from coevo_jax.checkpoints import cache_dir
 
-_HEADROOM = 0.85  # For the allocator's fragments, the small programs and a sample in another bucket.
+_HEADROOM = 0.85  # For the allocator's fragments and the small programs.
 
 
 def use_compilation_cache() -> None:
@@ -24,8 +24,10 @@ def use_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def best_precision(device: Any) -> str:
-    """bfloat16 where the device multiplies it natively; elsewhere it is slower than float32."""
+def precision(asked: str, device: Any) -> str:
+    """What "auto" means: bfloat16 where the device multiplies it natively. Elsewhere it is slower than float32."""
+    if asked != "auto":
+        return asked
     if device.platform == "cpu":
         gains = "bf16" in _processor().get("flags", "")  # avx512_bf16 or amx_bf16
     else:
@@ -46,20 +48,25 @@ def memory_needed(program: Any) -> int:
     return int(held + sizes.temp_size_in_bytes)
 
 
-def largest_chunk(share: int, limit: int, needed: Callable[[int], int]) -> int:
-    """The largest divisor of a device's `share` of the population whose program fits `limit`; at least 1.
+def largest_chunk(share: int, limit: int, compiled: Callable[[int], Any]) -> int | None:
+    """The largest divisor of `share` whose program fits `limit` bytes, or None if not even one candidate fits.
 
-    A remainder would put a second copy of the model into the program. `needed` compiles, so chunks that cannot fit
-    even if memory fell in proportion to the chunk are not tried.
+    A remainder would put a second copy of the model into the program. Compiling is slow, so chunks that could not
+    fit even if memory fell in proportion to the chunk are not tried.
     """
-    least_each = 0.0
-    for chunk in range(share, 1, -1):
-        if share % chunk == 0 and chunk * least_each <= limit * _HEADROOM:
-            size = needed(chunk)
-            if size <= limit * _HEADROOM:
+    room, least_each = limit * _HEADROOM, 0.0
+    for chunk in range(share, 0, -1):
+        if share % chunk == 0 and chunk * least_each <= room:
+            try:
+                needed = memory_needed(compiled(chunk))
+            except jax.errors.JaxRuntimeError as error:  # Some compilers refuse a program that is too large.
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                continue
+            if needed <= room:
                 return chunk
-            least_each = size / chunk
-    return 1
+            least_each = needed / chunk
+    return None
 
 
 def hardware() -> dict[str, Any]:

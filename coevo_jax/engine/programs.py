@@ -39,13 +39,14 @@ def guide(
     return loss, -loss(measured)
 
 
-def _loss(delta: Array, model: Encoder, problem: Problem, loss: AlignmentLoss) -> Array:
+def loss_of(delta: Array, model: Encoder, problem: Problem, loss: AlignmentLoss) -> Array:
+    """One candidate's loss: resize, encode, pool and compare."""
     cells = jnp.asarray(problem.cells) if len(problem.cells) < model.grid**2 else None
     return loss(pooled(problem.weights, model(problem.model_input(delta), cells)))
 
 
 def _start(bits: Array, problem: Problem, strategy: Strategy) -> State:
-    return initial_state(_key(bits), Minimise(_loss), problem.bounds(), strategy)
+    return initial_state(_key(bits), Minimise(loss_of), problem.bounds(), strategy)
 
 
 def blank_state(bits: np.ndarray, problem: Problem, strategy: Strategy) -> State:
@@ -68,5 +69,5 @@ def evolve(
 ) -> tuple[State, Array]:
     """`length` turns of the image-side search, and the best fitness after each."""
     state = jax.lax.cond(state.generation == 0, lambda: _start(bits, problem, strategy), lambda: state)
-    objective = Minimise(_loss, (model, problem, loss))
+    objective = Minimise(loss_of, (model, problem, loss))
     return advance(_key(bits), objective, problem.bounds(), strategy, batching, state, steps, length)

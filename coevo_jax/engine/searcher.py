@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, programs
 from coevo_jax.engine.problem import Problem, cell_weights, make_problem
 from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame, apply_change
-from coevo_jax.errors import SearchError
+from coevo_jax.errors import InputError, SearchError
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.runs.records import SearchLog
@@ -42,7 +42,8 @@ class Searcher:
     """Holds the weights on its devices, and the programs compiled so far.
 
     Attributes:
-        chunk: Candidates that a device evaluates at once. If the settings name none, `choose_chunk` sets it.
+        chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
+        memory: The bytes that a program may need on each device.
         length: Turns in one call. A CPU reports after each; an accelerator would idle while the host did.
     """
 
@@ -54,6 +55,7 @@ class Searcher:
         self.device = self.mesh.local_devices[0]
         self.model = self._place(model)
         self.chunk = settings.chunk or 1
+        self.memory = devices.memory_limit(self.device)
         self.length = 1 if self.device.platform == "cpu" else 5
         self._programs: dict[Any, Any] = {}
 
@@ -77,18 +79,31 @@ class Searcher:
         blank = programs.blank_state(image_bits, problem, strategy)
         return Job(frame, edges, problem, float(clean_fitness), fitness_of, blank, arguments)
 
-    def choose_chunk(self, job: Job, limit: int | None = None) -> None:
-        """Take the largest chunk that fits `limit` bytes, by default the accelerator's memory. A CPU is fastest at 1."""
-        if limit or self.device.platform != "cpu":
-            share = math.ceil(self.method.strategy.population / self.mesh.size)
-            limit = limit or devices.memory_limit(self.device)
-            self.chunk = devices.largest_chunk(
-                share, limit, lambda size: devices.memory_needed(self.program(job, size))
-            )
+    def choose_chunk(self, job: Job) -> None:
+        """Take the largest chunk with which `job` fits the device."""
+        self.chunk = self._fitting(job, math.ceil(self.method.strategy.population / self.mesh.size))
 
-    def program(self, job: Job, chunk: int | None = None) -> Any:
-        """The compiled search for jobs of this one's shapes."""
-        batching = Batching(chunk or self.chunk, self.mesh)
+    def program(self, job: Job) -> Any:
+        """The compiled search for jobs of this one's shapes. One too large for `chunk` gets a smaller chunk."""
+        return self._compiled(job, self._fitting(job, self.chunk))
+
+    def _fitting(self, job: Job, most: int) -> int:
+        chunk = devices.largest_chunk(most, self.memory, lambda size: self._compiled(job, size))
+        if chunk is None:
+            # Not a SearchError: a small device must not make the model look robust.
+            raise InputError(
+                f"a population of {self.method.strategy.population} on this region does not fit the device's "
+                f"{self.memory / 1e9:.1f} GB: scale the image down, or use a larger device"
+            )
+        return chunk
+
+    @property
+    def wants_chunk(self) -> bool:
+        """Whether `choose_chunk` is due. A CPU gains nothing from a batch."""
+        return self.settings.chunk is None and self.device.platform != "cpu"
+
+    def _compiled(self, job: Job, chunk: int) -> Any:
+        batching = Batching(chunk, self.mesh)
         shapes = (batching, np.shape(job.problem.patch), len(job.problem.cells))
         if shapes not in self._programs:
             state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), job.blank)
@@ -96,16 +111,9 @@ class Searcher:
             self._programs[shapes] = lowered.compile()
         return self._programs[shapes]
 
-    def turns(self, job: Job) -> Iterator[tuple[State, Array]]:
+    def turns(self, job: Job) -> Generator[tuple[State, Array]]:
         """Run the search, yielding its state and its newest best fitnesses after each call of the program."""
-        program = self.program(job)
-        needed, limit = devices.memory_needed(program), devices.memory_limit(self.device)
-        if needed > limit:
-            raise SearchError(
-                f"this region needs {needed / 1e9:.1f} GB and the device has {limit / 1e9:.1f}: "
-                "scale the image down, or lower --population or --chunk"
-            )
-        state = self._place(job.blank)
+        program, state = self.program(job), self._place(job.blank)
         for _ in range(math.ceil((self.steps + 1) / self.length)):
             state, curve = program(state, *job.arguments)
             yield jax.block_until_ready((state, curve))
@@ -141,4 +149,8 @@ class Searcher:
         return NamedSharding(self.mesh, PartitionSpec())
 
     def _place(self, tree: Any) -> Any:
-        return jax.device_put(tree, self._whole)
+        whole = self._whole
+        if whole.is_fully_addressable:
+            return jax.device_put(tree, whole)
+        # Across hosts, `device_put` would send every array to every host just to compare them.
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(whole, np.asarray(x)), tree)

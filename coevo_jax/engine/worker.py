@@ -18,7 +18,7 @@ from coevo_jax.models import store
 from coevo_jax.processes.child import emit
 from coevo_jax.runs.audit import save_changed
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.records import Original, Record
+from coevo_jax.runs.records import ModelInfo, Original, Record
 from coevo_jax.settings import Settings
 
 _PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slowest.
@@ -27,7 +27,9 @@ _PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slo
 class Worker:
     """Several samples go to one device each. A single sample has its population spread over all devices."""
 
-    def __init__(self, run: str, weights: str, settings: dict[str, Any], hosts: dict[str, Any]) -> None:
+    def __init__(
+        self, run: str, weights: str, model: dict[str, str], settings: dict[str, Any], hosts: dict[str, Any]
+    ) -> None:
         self.hosts = Hosts(**hosts)
         if self.hosts.hosts > 1:
             # This waits for every host, and host 0 creates the run folder before it joins.
@@ -36,32 +38,35 @@ class Worker:
                 address,
                 self.hosts.hosts,
                 self.hosts.host,
+                cluster_detection_method="deactivate",  # Under Slurm, JAX would take one card a host.
                 coordinator_bind_address=address,
                 shutdown_timeout_seconds=_PATIENCE,
             )
         devices.use_compilation_cache()
         self.folder = RunFolder(run)
         self.folder.require_same(settings, self.folder.dataset)
+        self.folder.require_same_model(ModelInfo(**model))
         samples, stored = self.folder.dataset.samples, self.folder.info.execution
         given = Settings(**settings)
-        automatic = devices.best_precision(jax.local_devices()[0]) if given.precision == "auto" else given.precision
         # A resumed run computes as it began, so that its images are those of an unbroken one.
-        self.precision = stored.get("precision", automatic)
+        self.precision = stored.get("precision") or devices.precision(given.precision, jax.local_devices()[0])
         self.settings = dataclasses.replace(given, chunk=stored.get("chunk", given.chunk))
 
         together = len(samples) == 1
         mine = samples if together else samples[self.hosts.host :: self.hosts.hosts]
         self.pending = [sample for sample in mine if not self.folder.record_path(sample.id).exists()]
+        self.share = len(mine)
         self.writes = not together or self.hosts.host == 0
         groups = [jax.devices()] if together else [[one] for one in jax.local_devices()[: max(len(self.pending), 1)]]
-        model, tokenizer = store.load(Path(weights), self.precision)
-        self.searchers = [Searcher(model, tokenizer, self.settings, group) for group in groups]
+        port, tokenizer = store.load(Path(weights), self.precision)
+        self.searchers = [Searcher(port, tokenizer, self.settings, group) for group in groups]
 
     def plan(self) -> dict[str, Any]:
         """Settle the chunk size, and say how the search will run."""
         first = self.searchers[0]
-        if self.settings.chunk is None and first.device.platform != "cpu":
-            for sample in sorted(self.folder.dataset.samples, key=lambda one: -one.box.width * one.box.height):
+        if first.wants_chunk:
+            # The smallest box sets the chunk, since larger ones fall back to what fits them.
+            for sample in sorted(self.folder.dataset.samples, key=lambda one: one.box.width * one.box.height):
                 try:
                     first.choose_chunk(first.prepare(sample, load_image(sample.image)))
                     break
@@ -73,7 +78,8 @@ class Worker:
         return {
             "execution": execution,
             "hardware": devices.hardware(),
-            "samples": len(self.pending),
+            "samples": self.share,
+            "finished": self.share - len(self.pending),
             "steps": first.steps,
         }
 

@@ -12,11 +12,20 @@ class Detection(BaseModel, frozen=True):
 
 
 class Answer(BaseModel, frozen=True):
-    """One answer. `raw` is the model's own output, where it writes text; the rest is parsed from it."""
+    """One answer. `raw` is the model's own output, where it writes text; the rest is parsed from it.
+
+    `outlines` holds the bounding boxes of an answer that is drawn as polygons.
+    """
 
     raw: str = ""
     text: str = ""
     detections: list[Detection] = []
+    outlines: list[Detection] = []
+
+    @property
+    def places(self) -> list[Detection]:
+        """Where the model points, however it draws that."""
+        return self.detections or self.outlines
 
 
 class Answers(BaseModel, frozen=True):

@@ -14,6 +14,7 @@ _FRAME = re.compile(r"</?s>|<pad>")
 _MARK = re.compile(r"</?[a-z_0-9]+>")
 # A label starts at the beginning or after a mark, so the tail of a mark is never taken for one.
 _LABELLED = re.compile(r"(?<![^>])([^<>]+)((?:<loc_[0-9]{1,3}>){4,})")
+_OUTLINED = re.compile(r"(?<![^>])([^<>]*)<poly>((?:<loc_[0-9]{1,3}>|<sep>)+)")
 
 
 def locate(name: str) -> str:
@@ -34,13 +35,24 @@ def parse_text(raw: str) -> Answer:
 
 
 def parse_boxes(raw: str, width: int, height: int) -> Answer:
-    """The labelled boxes, in order. As in the makers' parser, an answer with a polygon has none."""
-    labelled = [] if "<poly>" in raw else _LABELLED.findall(_FRAME.sub("", raw))
+    """The labelled boxes, in order. As in the makers' parser, an answer with a polygon has none: it has outlines."""
+    text = _FRAME.sub("", raw)
+    if "<poly>" in text:
+        shapes = [(label, _points(locations, width, height)) for label, locations in _OUTLINED.findall(text)]
+        return Answer(raw=raw, outlines=[_around(label, points) for label, points in shapes if len(points) > 2])
     detections = []
-    for label, locations in labelled:
-        centres = [(int(number) + 0.5) / _BINS for number in re.findall("[0-9]+", locations)]
-        for start in range(0, len(centres) - 3, 4) if label.strip() else ():
-            left, top, right, bottom = centres[start : start + 4]
-            box = (round(left * width, 4), round(top * height, 4), round(right * width, 4), round(bottom * height, 4))
-            detections.append(Detection(label=label.strip(), box=box))
+    for label, locations in _LABELLED.findall(text):
+        points = _points(locations, width, height) if label.strip() else []
+        for first, second in zip(points[::2], points[1::2], strict=False):
+            detections.append(Detection(label=label.strip(), box=(*first, *second)))
     return Answer(raw=raw, detections=detections)
+
+
+def _points(locations: str, width: int, height: int) -> list[tuple[float, float]]:
+    centres = [(int(number) + 0.5) / _BINS for number in re.findall("[0-9]+", locations)]
+    return [(round(x * width, 4), round(y * height, 4)) for x, y in zip(centres[::2], centres[1::2], strict=False)]
+
+
+def _around(label: str, points: list[tuple[float, float]]) -> Detection:
+    xs, ys = zip(*points, strict=True)
+    return Detection(label=label.strip(), box=(min(xs), min(ys), max(xs), max(ys)))

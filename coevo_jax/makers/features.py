@@ -8,8 +8,9 @@ from coevo_jax.makers import Original
 def image_features(original: Original, pixels: torch.Tensor) -> torch.Tensor:
     """[batch, 3, size, size] in [0, 1] to [batch, tokens, width], the grid's tokens row by row."""
     model = original.model
-    mean, std = (pixels.new_tensor(values)[:, None, None] for values in (original.mean, original.std))
-    normalised = (pixels - mean) / std
+    # Channel by channel, because a tensor of the constants would be copied to the device on every call.
+    channels = zip(pixels.unbind(1), original.mean, original.std, strict=True)
+    normalised = torch.stack([(channel - mean) / std for channel, mean, std in channels], dim=3).permute(0, 3, 1, 2)
     if model.config.model_type == "florence2":
         return model.get_image_features(normalised).pooler_output[:, 1:]
     embeddings = model.class_head.dense0(model.image_embedder(normalised)[0].flatten(1, 2))

@@ -20,7 +20,7 @@ from coevo_jax.makers import Original, loading
 
 _IMAGE = "<image>"
 # Microsoft's processor appends these to BART's vocabulary in this order. The misspelling is theirs.
-_ADDED_TOKENS = (
+ADDED_TOKENS = (
     *("<od>", "</od>", "<ocr>", "</ocr>"),
     *(f"<loc_{number}>" for number in range(1000)),
     *("<cap>", "</cap>", "<ncap>", "</ncap>", "<dcap>", "</dcap>", "<grounding>", "</grounding>", "<seg>", "</seg>"),
@@ -50,7 +50,7 @@ def load(folder: Path) -> Original:
     """The model in `folder`. Both layouts of the same weights give the same model and the same answers."""
     processor = loading.read_image_processor(CLIPImageProcessorPil, folder)
     tokenizer = loading.read_tokenizer(BartTokenizer, folder)
-    tokenizer.add_tokens([AddedToken(token, special=True, normalized=False) for token in _ADDED_TOKENS], True)
+    tokenizer.add_tokens([AddedToken(token, special=True, normalized=False) for token in ADDED_TOKENS], True)
     tensors = loading.read_tensors(folder)
     microsoft = any(name.startswith("vision_tower.") for name in tensors)
     with loading.reading(folder / "config.json"):

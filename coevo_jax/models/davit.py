@@ -73,7 +73,11 @@ class ChannelAttention(nnx.Module):
         """
         mean = x.mean(axis=0)
         x = x - mean  # Centred, the Gram matrix loses less to rounding.
-        q_mean, k_mean, v_mean = (self._grouped(layer(mean)) for layer in (self.q, self.k, self.v))
+        q_mean, k_mean, v_mean = (
+            # In float32: the means' rounding would not average out over the tokens.
+            self._grouped((mean[:, None] * layer.kernel).sum(axis=0) + layer.bias)
+            for layer in (self.q, self.k, self.v)
+        )
         gram_q = self._product("ab,bc->ac", ops.gram(self.q.kernel.dtype, x), self.q.kernel, self.q.transposed)
         logits = self._product("agi,agj->gij", self._grouped(gram_q), self._grouped(self.k.kernel))
         mixing = jax.nn.softmax(logits + len(x) * q_mean[:, :, None] * k_mean[:, None, :])

@@ -132,8 +132,7 @@ def activate(function: Callable[[Array], Array], dtype: DTypeLike, x: Array, bia
 
 
 def _activate_backward(function: Callable[[Array], Array], dtype: DTypeLike, kept: Any, slope: Array) -> Any:
-    x, bias = kept
-    slope = jax.jvp(function, (x + bias,), (slope,))[1]
+    slope = _apart(lambda x, bias, slope: jax.jvp(function, (x + bias,), (slope,))[1])(*kept, slope)
     return slope, slope.sum(axis=0)
 
 

@@ -26,8 +26,10 @@ _PORTS = {"florence2": Florence2, "owlvit": OwlVit}
 
 
 def _checkpointer() -> ocp.Checkpointer:
-    # Weights hardly compress, and unpacking them would double the time to load.
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+    """Each host reads by itself. Weights hardly compress, so they are stored as they are."""
+    alone = ocp.options.MultiprocessingOptions(primary_host=None, active_processes={jax.process_index()})
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def save_tensors(folder: Path, tensors: Mapping[str, np.ndarray]) -> None:

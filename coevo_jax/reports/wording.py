@@ -88,8 +88,8 @@ def _describe(answers: Answers, sample: Sample) -> dict[str, list[str]]:
         "od": _detections(answers.od, sample),
         "rc": [printable(answers.rc.text) or "no answer"],
         "ol": [
-            _located(sample.target, answers.ol_target.detections, sample),
-            _located(sample.source, answers.ol_source.detections, sample),
+            _located(sample.target, answers.ol_target.places, sample),
+            _located(sample.source, answers.ol_source.places, sample),
         ],
     }
 

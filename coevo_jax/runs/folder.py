@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.files import PARTIAL, write_text
-from coevo_jax.runs.records import FORMAT_VERSION, Record, RunInfo
+from coevo_jax.runs.records import FORMAT_VERSION, ModelInfo, Record, RunInfo
 
 Stored = TypeVar("Stored", bound=BaseModel)
 _LOCK = ".lock"
@@ -43,11 +43,8 @@ class RunFolder:
                 write_text(path / "run.json", info.model_dump_json(indent=2))
             folder = cls(path)
             folder.require_same(info.settings, dataset)
-            if folder.info.model and info.model and folder.info.model.revision != info.model.revision:
-                raise InputError(
-                    f"{path} was made with revision {folder.info.model.revision} of {info.model.name}, "
-                    f"not {info.model.revision}. Use those weights, or another --out"
-                )
+            if info.model:
+                folder.require_same_model(info.model)
             yield folder
 
     def require_same(self, settings: dict[str, Any], dataset: Dataset) -> None:
@@ -62,6 +59,14 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds another run ({'; '.join(differences)}). "
                 "Repeat its settings to resume it, or choose another --out"
+            )
+
+    def require_same_model(self, new: ModelInfo) -> None:
+        """Refuse other weights than those that the run searched, however they are named."""
+        if (old := self.info.model) and old.revision != new.revision:
+            raise InputError(
+                f"{self.path} was made with {old.name} at revision {old.revision}, not {new.name} at {new.revision}. "
+                "Use those weights, or another --out"
             )
 
     def image_path(self, sample_id: str) -> Path:

@@ -38,7 +38,7 @@ def _strict(answers: Answers, sample: Sample) -> dict[str, bool]:
     return caption | {
         "od": "source" not in roles and _finds(targets, sample),
         "rc": mentions(answers.rc.text, sample.target, sample.source),
-        "ol": _finds(answers.ol_target.detections, sample) and not _finds(answers.ol_source.detections, sample),
+        "ol": _finds(answers.ol_target.places, sample) and not _finds(answers.ol_source.places, sample),
     }
 
 

@@ -2,7 +2,9 @@
 
 from typing import Protocol
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -31,9 +33,14 @@ class Bounds:
     @classmethod
     def around(cls, pixels: ArrayLike, epsilon: ArrayLike, mask: ArrayLike = 1) -> "Bounds":
         """Changes of at most `epsilon` where `mask` is 1 that keep `pixels` inside [0, 1]."""
+        if not jnp.issubdtype(jnp.result_type(pixels), jnp.floating):
+            raise TypeError(f"pixels must be floats in [0, 1], not {jnp.result_type(pixels)}: divide bytes by 255")
+        if _known_outside_unit_range(pixels):
+            raise ValueError("pixels must lie in [0, 1]: neither normalised nor in [0, 255]")
+        if _known_outside_unit_range(epsilon):
+            raise ValueError("epsilon must lie in [0, 1]: 8 grey levels are 8/255")
         pixels = jnp.asarray(pixels)
-        if not jnp.issubdtype(pixels.dtype, jnp.floating):
-            raise TypeError(f"pixels must be floats in [0, 1], not {pixels.dtype}: divide bytes by 255")
+        pixels = pixels.astype(jnp.promote_types(pixels.dtype, jnp.float32))  # Half precision loses small steps.
         radius = jnp.broadcast_to(jnp.multiply(epsilon, mask), pixels.shape).astype(pixels.dtype)
         return cls(radius, jnp.maximum(-radius, -pixels), jnp.minimum(radius, 1 - pixels))
 
@@ -52,3 +59,8 @@ class Ball:
         """The projection of Eqs. 2, 6 and 7."""
         length = jnp.linalg.norm(candidates, axis=-1, keepdims=True)
         return jnp.where(length > self.radius, candidates * self.radius / length, candidates)
+
+
+def _known_outside_unit_range(values: ArrayLike) -> bool:
+    """Under a transformation the values are not known, and pass."""
+    return not isinstance(values, jax.core.Tracer) and not 0 <= np.min(values) <= np.max(values) <= 1

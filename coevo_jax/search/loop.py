@@ -102,7 +102,7 @@ def advance(
         gradient, state_gradient = jax.tree.map(
             lambda values: jnp.where(per_candidate(usable, values), values, 0), (gradient, state_gradient)
         )
-        progress = (state.generation / steps).astype(gradient.dtype)
+        progress = state.generation.astype(gradient.dtype) / steps
         moved = jax.vmap(lambda one, slope: strategy.step(one, slope, progress, constraint))(state.population, gradient)
         mean_gradient = jax.tree.map(lambda values: values.mean(axis=0), state_gradient)
         return dataclasses.replace(

@@ -1,0 +1,106 @@
+"""Measure the search's throughput, beside the same algorithm in PyTorch: `python -m coevo_jax.bench`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from coevo_jax import cli
+from coevo_jax.errors import ChildError, InputError
+from coevo_jax.settings import Settings
+
+_MAX_REPEATS = 20  # The paper's 100 generations are 20 calls on an accelerator.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Time generations of the compiled search on a box of a quarter of the image."""
+
+    model: str = Settings.model
+    """As for run. A named model that is not downloaded gets random weights at its true shapes."""
+    revision: str | None = None
+    """The model's branch, tag or commit on the hub."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The type of the products, for both sides."""
+    chunk: int | None = None
+    """Candidates that a device evaluates at once. The default is run's."""
+    repeats: int = 3
+    """Timings of each side; the fastest counts."""
+    peer: Literal["best", "eager", "none"] = "best"
+    """best also tries torch.compile, which takes minutes."""
+    populations: tuple[int, ...] = ()
+    """Also sweep these populations."""
+    devices: tuple[int, ...] = ()
+    """Also sweep these numbers of devices, which share the population."""
+    json: Path | None = None
+    """Write the figures, versions and hardware to this file."""
+    plot: Path | None = None
+    """Plot the sweep to this .png, .svg or .pdf file."""
+
+
+def command(given: Arguments) -> int:
+    """Measure, print and store the figures."""
+    from coevo_jax import methods
+    from coevo_jax.benchmark import contest, display
+    from coevo_jax.benchmark.sample import weights_at_hand
+    from coevo_jax.converted import ensure_converted
+    from coevo_jax.progress import say
+    from coevo_jax.runs.files import write_text
+    from coevo_jax.runs.records import versions
+
+    def settings(population: int) -> Settings:
+        return Settings(population=population, precision=given.precision, chunk=given.chunk).checked()
+
+    _check(given)
+    headline = (Settings.population, 1)
+    sweep = [(size, count) for count in given.devices or [1] for size in given.populations or [Settings.population]]
+    for population, _ in sweep:
+        methods.build(settings(population))
+    checkpoint, random = weights_at_hand(given.model, given.revision)
+    if random:
+        say(f"{given.model} is not downloaded: timing random weights at its true shapes")
+    weights = ensure_converted(checkpoint, say)
+    timed = {headline: contest.time_ours(weights, settings(headline[0]), 1, given.repeats)}
+    left_out = []
+    for population, count in sorted(set(sweep) - {headline}):
+        try:
+            timed[population, count] = contest.time_ours(weights, settings(population), count, given.repeats)
+        except (InputError, ChildError) as error:  # A sweep is meant to go as far as the hardware does.
+            left_out.append(f"population {population} on {count} devices: {error}")
+            say(f"Left out: {left_out[-1]}")
+    ours = timed[headline]
+    peer: dict[str, Any] = {"skipped": "--peer none"}
+    if given.peer != "none":
+        peer = contest.time_peer(checkpoint, settings(headline[0]), ours, given.repeats, compiling=given.peer == "best")
+    results = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random} | ours
+    results |= {
+        "peer": peer,
+        "speedup": None if "skipped" in peer else peer["seconds_per_generation"] / ours["seconds_per_generation"],
+        "sweep": [timed[point] for point in sweep if point in timed] if given.populations or given.devices else [],
+        "left_out": left_out,
+        "versions": versions(),
+    }
+    display.print_results(results)
+    if given.json:
+        write_text(given.json, json.dumps(results, indent=2))
+    if given.plot and results["sweep"]:
+        display.plot_sweep(results, given.plot)
+    return cli.FAILED if left_out else 0
+
+
+def _check(given: Arguments) -> None:
+    if not 1 <= given.repeats <= _MAX_REPEATS:
+        raise InputError(f"--repeats must be from 1 to {_MAX_REPEATS}, not {given.repeats}")
+    if min(given.devices, default=1) < 1:
+        raise InputError("--devices must be 1 or more")
+    if given.plot and not (given.populations or given.devices):
+        raise InputError("--plot draws a sweep: add --populations or --devices")
+    if given.plot and given.plot.suffix not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot must name a .png, .svg or .pdf file, not {given.plot}")
+    for path in (given.json, given.plot):
+        if path and path.exists() and (path.is_dir() or path.stat().st_size):
+            raise InputError(f"{path} exists, and earlier results are never overwritten: choose another name")
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)

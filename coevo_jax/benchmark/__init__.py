@@ -1,0 +1,1 @@
+"""The throughput benchmark: our compiled search and a PyTorch peer on one sample."""

@@ -1,0 +1,79 @@
+"""Timing the very program that `run` uses, in a process of its own."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from coevo_jax.benchmark.clock import peak_resident_bytes, seconds
+from coevo_jax.benchmark.sample import SAMPLE, photograph
+from coevo_jax.engine import devices, programs
+from coevo_jax.engine.searcher import Job, Searcher
+from coevo_jax.errors import InputError
+from coevo_jax.models import ops, store
+from coevo_jax.settings import Settings
+
+
+class Timer:
+    """One population on a number of devices."""
+
+    def __init__(self, weights: str, settings: dict[str, Any], count: int) -> None:
+        jax.config.update("jax_enable_compilation_cache", False)  # The time to compile is one of the figures.
+        if platforms := jax.config.values["jax_platforms"]:  # Operations are counted on the CPU.
+            jax.config.update("jax_platforms", ",".join(dict.fromkeys([*platforms.split(","), "cpu"])))
+        if count > jax.local_device_count():
+            raise InputError(f"--devices {count}: JAX finds only {jax.local_device_count()}")
+        given, group = Settings(**settings), jax.local_devices()[:count]
+        self.precision = devices.precision(given.precision, group[0])
+        self.searcher = Searcher(*store.load(Path(weights), self.precision), given, group)
+
+    def measure(self, repeats: int) -> dict[str, Any]:
+        """The fastest of `repeats` calls of the compiled search, with what it cost and achieved."""
+        searcher, population = self.searcher, self.searcher.method.strategy.population
+        job = searcher.prepare(SAMPLE, photograph())
+
+        def build() -> None:
+            if searcher.wants_chunk:
+                searcher.choose_chunk(job)
+            searcher.program(job)
+
+        (compiling,) = seconds(build, 1)
+        turns = searcher.turns(job)
+        times = [call / searcher.length for call in seconds(lambda: next(turns), repeats)]
+        turns.close()
+        peak = (searcher.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
+        passes = searcher.method.strategy.passes
+        return {
+            "population": population,
+            "devices": searcher.mesh.size,
+            "precision": self.precision,
+            "chunk": searcher.chunk,
+            "compile_seconds": compiling,
+            "timings": times,
+            "seconds_per_generation": min(times),
+            "candidates_per_second": population / min(times),
+            "seconds_per_image": min(times) * passes(Settings.steps) / (passes(1) - passes(0)),
+            "flops_per_second": population * _flops_per_candidate(job) / min(times),
+            "matrix_flops_per_second": searcher.mesh.size * self._matrix_rate(),
+            "peak_memory_bytes": peak,
+            "program_memory_bytes": devices.memory_needed(searcher.program(job)),
+            "hardware": devices.hardware(),
+        }
+
+    def _matrix_rate(self) -> float:
+        rows, inner, columns = (2304, 1024, 4096) if self.searcher.device.platform == "cpu" else (8192,) * 3
+        # Constant operands would let a GPU run cooler, and so faster, than it can on real ones.
+        a, b = (jax.random.normal(jax.random.key(0), shape) for shape in ((rows, inner), (inner, columns)))
+        a, b, dtype = a.astype(self.precision), b.astype(self.precision), jnp.dtype(self.precision)
+        product = jax.jit(lambda a, b: ops.product("ni,io->no", dtype, a, b))
+        return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
+
+
+def _flops_per_candidate(job: Job) -> float:
+    """XLA's count for one gradient and one measurement, as we compute them: what algebra saves is not credited."""
+    delta = job.blank.best_delta
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), (delta, *job.arguments[:3]))
+    with jax.default_device(jax.devices("cpu")[0]):  # Not every backend can count without compiling.
+        passes = (jax.jit(function).lower(*shapes) for function in (jax.grad(programs.loss_of), programs.loss_of))
+        return sum(float(lowered.cost_analysis()["flops"]) for lowered in passes)

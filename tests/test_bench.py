@@ -1,0 +1,52 @@
+"""The benchmark's plumbing and the peer's fairness. Speed itself is not tested."""
+
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+from coevo_jax import bench, checkpoints, load_model
+from coevo_jax.benchmark.peer import Peer
+from coevo_jax.benchmark.sample import SAMPLE, photograph
+from coevo_jax.engine import programs
+from coevo_jax.engine.searcher import Searcher
+from coevo_jax.errors import InputError
+from coevo_jax.models.conversion import relative_error
+from coevo_jax.settings import Settings
+from tests import commands
+
+
+def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
+    words = ("--model", tiny_owlvit, "--peer", "eager", "--devices", 2, "--populations", 4)
+    files = ("--json", tmp_path / "b.json", "--plot", tmp_path / "b.png")
+    done = commands.command("bench", *words, *files, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    results = json.loads((tmp_path / "b.json").read_text())
+    assert (results["population"], results["devices"], results["random_weights"]) == (9, 1, False)
+    assert results["seconds_per_generation"] == min(results["timings"])
+    assert results["speedup"] == results["peer"]["seconds_per_generation"] / results["seconds_per_generation"]
+    assert [(point["population"], point["devices"]) for point in results["sweep"]] == [(4, 2)]
+    assert results["versions"]["jax"] == jax.__version__
+    assert "Speed-up" in done.stdout
+    assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(InputError, match="never overwritten"):
+        bench.command(bench.Arguments(json=tmp_path / "b.json"))
+
+
+def test_the_peer_computes_what_we_do(tiny_owlvit):
+    settings, checkpoint = Settings(method="image-ec").checked(), checkpoints.resolve(str(tiny_owlvit))
+    peer = Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(settings), "cpu", "float32")
+    job = Searcher(*load_model(tiny_owlvit), settings, jax.devices()[:1]).prepare(SAMPLE, photograph())
+    delta = np.zeros_like(job.blank.best_delta)
+    delta[:240, :320] = np.random.default_rng(0).uniform(-0.1, 0.1, (240, 320, 3))
+    loss, gradient = jax.jit(jax.value_and_grad(programs.loss_of))(delta, *job.arguments[:3])
+    theirs = peer.gradient(torch.from_numpy(delta[:240, :320]).permute(2, 0, 1)[None], ("eager", 1))
+    assert loss.item() == pytest.approx(theirs[0].item(), abs=1e-5)
+    assert relative_error(gradient[:240, :320], theirs[1][0].permute(1, 2, 0)) < 1e-4
+
+    peer.generations(("eager", 9), ("eager", 3), 4)
+    assert peer.best_loss.item() < loss
+    assert peer.delta.shape == (9, 3, 240, 320)
+    assert peer.delta.abs().max() <= 32 / 255 + 1e-7

@@ -1,0 +1,225 @@
+"""From a sample to its changed image, in this process, on tiny models."""
+
+import contextlib
+import logging
+
+import jax
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from coevo_jax import checkpoints, demo, load_model, makers, methods
+from coevo_jax.data.images import load_image, resize, save_png
+from coevo_jax.data.samples import Box, Sample, pixel_bounds
+from coevo_jax.engine import devices, geometry, programs
+from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
+from coevo_jax.engine.searcher import Searcher
+from coevo_jax.errors import InputError, SearchError
+from coevo_jax.makers.features import image_features, text_vector
+from coevo_jax.search import Batching
+from coevo_jax.settings import Settings
+
+PHOTO = resize(load_image(demo.PHOTOGRAPH), 90, 60)
+STD = (0.229, 0.224, 0.225)
+
+
+def sample(box=(20.4, 10.6, 40, 30), id="a", source="cat", target="dog"):
+    return Sample(id=id, image=demo.PHOTOGRAPH, box=Box(*box), source=source, target=target)
+
+
+@pytest.fixture(scope="module")
+def searcher(tiny_owlvit):
+    loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
+
+    def make(precision="float32", **settings):
+        return Searcher(*loaded[precision], Settings(**{"steps": 6} | settings).checked(), jax.devices()[:1])
+
+    return make
+
+
+def change_of(changed, original):
+    return np.abs(changed.astype(int) - original)
+
+
+def outside(change, box):
+    left, top, right, bottom = pixel_bounds(box, change.shape[1], change.shape[0])
+    change = change.copy()
+    change[top:bottom, left:right] = 0
+    return change
+
+
+@contextlib.contextmanager
+def compiled_programs(caplog):
+    names = []
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        caplog.clear()
+        yield names
+    names += [record.message.split()[1] for record in caplog.records if record.message.startswith("Compiling")]
+
+
+@given(length=st.integers(1, 3000), size=st.sampled_from([64, 96, 768]), data=st.data())
+def test_the_resize_matrix_is_pillows(length, size, data):
+    start = data.draw(st.integers(0, length - 1))
+    stop = data.draw(st.integers(start + 1, length))
+    line = np.zeros(length, np.float32)
+    line[start:stop] = np.random.default_rng(length).random(stop - start)
+    theirs = np.asarray(Image.fromarray(line[None]).resize((size, 1), Image.Resampling.BICUBIC))[0]
+    np.testing.assert_allclose(geometry.resize_matrix(length, size, start, stop) @ line[start:stop], theirs, atol=1e-5)
+
+
+def test_cells_are_those_mostly_covered_and_never_none():
+    assert geometry.covered_cells(Box(30, 60, 70, 40), 768, 768, 24).tolist() == [2 * 24 + 1, 2 * 24 + 2]
+    assert geometry.covered_cells(Box(70, 35, 4, 4), 768, 768, 24).tolist() == [24 + 2]
+    assert geometry.covered_cells(Box(0, 0, 384, 2), 1536, 768, 24).tolist() == list(range(6))
+
+
+def test_buckets_hold_the_region_and_waste_at_most_a_third():
+    assert {geometry.bucket(length, 768) for length in range(1, 513)} == {512}
+    assert all(length <= geometry.bucket(length, 768) < 1.5 * length for length in range(513, 9000))
+
+
+def test_the_benchmarks_cells_and_mask():
+    frame = Crossvlad(0.1, STD).frame(np.zeros((480, 640, 3), np.uint8), Box(30.5, 21, 50, 40), 768, 24)
+    assert frame.image.shape == (768, 768, 3)
+    assert frame.edges == (36, 33, 96, 97)
+    assert frame.cells.tolist() == [2 * 24 + 2, 2 * 24 + 3, 3 * 24 + 2, 3 * 24 + 3]
+    with pytest.raises(SearchError, match="no cell"):
+        Crossvlad(0.1, STD).frame(np.zeros((768, 768, 3), np.uint8), Box(33, 33, 20, 200), 768, 24)
+
+
+@pytest.mark.parametrize("place", [(0, 0, 0), (3, 3, 0)])
+def test_a_result_past_the_budget_or_the_mask_is_never_saved(place):
+    delta = np.zeros((4, 4, 3), np.float32)
+    delta[place] = 9 / 255 if place == (0, 0, 0) else 1 / 255
+    with pytest.raises(SearchError, match="left its budget"):
+        apply_change(Pixels(8 / 255, STD), PHOTO, (0, 0, 2, 2), delta)
+
+
+@pytest.mark.parametrize(("epsilon", "levels"), [("32/255", 32), ("8.9/255", 8), ("0.03137", 8), ("1/255", 1)])
+def test_epsilon_is_in_grey_levels_of_the_saved_image(searcher, epsilon, levels):
+    grey = np.full_like(PHOTO, 128)
+    change = change_of(searcher(epsilon=epsilon).search(sample(), grey)[0], grey)
+    assert change.max() == levels
+    assert not outside(change, sample().box).any()
+
+
+def test_epsilon_zero_changes_nothing(searcher):
+    changed, log = searcher(epsilon=0).search(sample(), PHOTO)
+    assert np.array_equal(changed, PHOTO)
+    assert log.fitness == log.clean_fitness
+
+
+def test_the_reported_fitness_is_that_of_the_saved_file_through_the_makers_processor(searcher, tiny_owlvit, tmp_path):
+    photo, one = resize(PHOTO, 640, 480), sample((100, 80, 330, 250))
+    changed, log = searcher(method="image-ec").search(one, photo)
+    save_png(tmp_path / "a.png", changed)
+    original = makers.load(checkpoints.resolve(str(tiny_owlvit)))
+    pixels = original.image_processor(Image.open(tmp_path / "a.png"), do_normalize=False, return_tensors="pt")
+    pooled = image_features(original, pixels.pixel_values)[0, geometry.covered_cells(one.box, 640, 480, 8)].mean(0)
+    to_target, to_source = (torch.cosine_similarity(pooled, text_vector(original, name), 0) for name in ("dog", "cat"))
+    assert log.fitness == pytest.approx(float(to_target - 1 - 0.2 * to_source), abs=1e-5)
+    assert abs(log.fitness - log.curve[-1]) < 0.05 * (log.fitness - log.clean_fitness)
+
+
+def test_every_method_keeps_its_budget_and_region_and_gives_its_own_image(searcher):
+    images = set()
+    for name in methods.METHODS:
+        one = searcher(method=name, epsilon="8/255", text_radius=0.5)
+        changed, log = one.search(sample(), PHOTO)
+        change = change_of(changed, PHOTO)
+        assert change.max() == 8
+        assert outside(change, sample().box).any() == (name in ("pgd", "coevo-nobox"))
+        assert log.fitness > log.clean_fitness
+        assert log.passes == (15 if name in ("pgd", "pgd-box", "text-ec") else 173)
+        images.add(changed.tobytes())
+    assert len(images) == len(methods.METHODS)
+
+
+def test_the_crossvlad_protocol_bounds_the_normalised_input_and_truncates(searcher):
+    changed, _ = searcher(protocol="crossvlad").search(sample(), PHOTO)
+    change = changed.astype(int) - resize(PHOTO, 64, 64)
+    assert (change.min(), change.max()) == (-9, 8)  # 32 times CLIP's deviations is 8.4 to 8.8.
+
+
+def test_draws_depend_on_the_seed_and_the_id_alone(searcher):
+    one = searcher()
+    first, other, again = (one.search(sample(id=id), PHOTO)[0] for id in "aba")
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    assert not np.array_equal(first, searcher(seed=1).search(sample(), PHOTO)[0])
+
+
+def test_a_second_image_with_another_size_box_and_names_compiles_nothing(searcher, caplog):
+    one = searcher(population=5)
+    with compiled_programs(caplog) as first:
+        one.search(sample(), PHOTO)
+    with compiled_programs(caplog) as second:
+        one.search(sample((3, 40, 22, 35), "b", "hot dog", "pizza"), resize(PHOTO, 75, 100))
+    assert "jit(evolve)" in first
+    assert set(first) <= {"jit(evolve)", "jit(encode)", "jit(guide)"}
+    assert second == []
+
+
+def test_a_constant_model_is_reported(tiny_owlvit):
+    model, tokenizer = load_model(tiny_owlvit)
+    model.patches.linear.kernel *= 0
+    with pytest.raises(SearchError, match="does not respond"):
+        Searcher(model, tokenizer, Settings(steps=2).checked(), jax.devices()[:1]).search(sample(), PHOTO)
+
+
+def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(searcher):
+    one = searcher("bfloat16", epsilon="2/255", step_size="0.2/255")
+    *_, (state, curve) = one.turns(one.prepare(sample(), PHOTO))
+    assert {leaf.dtype for leaf in (state.population.delta, state.population.momentum, curve)} == {np.dtype("float32")}
+    assert state.best_fitness > next(one.turns(one.prepare(sample(), PHOTO)))[1][0]
+
+
+def test_chunks_follow_the_memory_and_change_only_rounding(searcher):
+    one = searcher()
+    job = one.prepare(sample(), PHOTO)
+    one.choose_chunk(job)
+    roomy, best = one.program(job), next(one.turns(job))[1][0].item()
+    assert one.chunk == 9
+    one.memory = devices.memory_needed(roomy)
+    assert devices.memory_needed(one.program(job)) < one.memory
+    assert next(one.turns(job))[1][0] == pytest.approx(best, abs=1e-4)
+
+
+def test_the_largest_chunk_that_fits_is_found_with_few_compilations(monkeypatch):
+    def compiled(chunk):
+        tried.append(chunk)
+        if chunk == 24:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: too large")
+        return 2 + 4 * chunk
+
+    tried = []
+    monkeypatch.setattr(devices, "memory_needed", int)
+    assert devices.largest_chunk(24, 24, compiled) == 4
+    assert tried == [24, 12, 4]
+
+
+def test_a_region_too_large_for_the_device_is_no_failed_attack(searcher):
+    one = searcher()
+    one.memory = 1000
+    with pytest.raises(InputError, match="scale the image down"):
+        one.search(sample(), PHOTO)
+
+
+@pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
+def test_the_whole_search_lowers_for_cuda_and_tpu(model, request):
+    """This shows that it lowers, not that it is fast."""
+    loaded = load_model(request.getfixturevalue(model), precision="bfloat16")
+    job = Searcher(*loaded, Settings().checked(), jax.devices()[:1]).prepare(sample(), PHOTO)
+    leaves, structure = jax.tree.flatten((job.blank, *job.arguments))
+
+    def whole(*leaves):
+        return programs.evolve(*structure.unflatten(leaves), batching=Batching(3), length=101)[0].best_delta
+
+    for platform in ("cuda", "tpu"):
+        exported = jax.export.export(jax.jit(whole), platforms=[platform])(*leaves)
+        assert exported.platforms == (platform,)
+        assert "stablehlo.while" in exported.mlir_module()
+        assert "inlineable" not in exported.mlir_module()

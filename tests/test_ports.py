@@ -1,0 +1,143 @@
+"""The ports against transformers: features, and the gradient with respect to the pixels."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from coevo_jax import checkpoints, demo, load_model, makers
+from coevo_jax.converted import ensure_converted, read_manifest, weights_dir
+from coevo_jax.data.images import load_image, resize
+from coevo_jax.errors import InputError
+from coevo_jax.makers.features import image_features, text_vector
+from coevo_jax.models import conversion, ops, store
+from coevo_jax.models.conversion import relative_error
+from tests import tiny
+
+
+@jax.jit
+def features_and_gradient(port, pixels, direction, cells=None):
+    features, backward = jax.vjp(lambda pixels: port(pixels, cells), pixels)
+    return features, backward(direction)[0]
+
+
+def compare(model, bfloat16=True):
+    """Require 1e-4 in float32, and return how the bfloat16 gradient compares with that one."""
+    checkpoint = checkpoints.resolve(str(model))
+    original = makers.load(checkpoint)
+    pixels = resize(load_image(demo.PHOTOGRAPH), original.size, original.size).astype(np.float32) / 255
+    leaf = torch.from_numpy(pixels).requires_grad_()
+    features = image_features(original, leaf.permute(2, 0, 1)[None])[0]
+    direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    (gradient,) = torch.autograd.grad(features, leaf, direction)
+
+    def ours(precision):
+        port = store.build(checkpoint.family, conversion.port_config(original), conversion.tensors(original), precision)
+        return [np.asarray(part) for part in features_and_gradient(port, pixels, direction.numpy())]
+
+    exact = ours("float32")
+    errors = relative_error(exact[0], features.detach()), relative_error(exact[1], gradient)
+    print(f"\n{checkpoint.name}: features {errors[0]:.1e}, gradient {errors[1]:.1e}")
+    assert max(errors) < 1e-4
+    if bfloat16:
+        rough = ours("bfloat16")[1]
+        error, signs = relative_error(rough, exact[1]), np.mean(np.sign(rough) == np.sign(exact[1]))
+        print(f"bfloat16 gradient: error {error:.3f}, same sign {signs:.1%}")
+        assert rough.dtype == np.float32
+        assert error > 1e-4
+        return error
+
+
+@pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
+def test_tiny_models_match_transformers(model, request):
+    assert compare(request.getfixturevalue(model)) < 0.1
+
+
+@pytest.mark.slow
+def test_real_owlvit_matches_transformers():
+    compare("owlvit")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["base", "large"])
+def test_the_true_florence2_shapes_match_transformers(shape, tmp_path):
+    assert compare(tiny.florence2(tmp_path / shape, shape=shape)) < 0.1
+
+
+@pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
+def test_converted_weights_give_the_makers_text_vectors_and_any_subset_of_cells(model, request):
+    folder = request.getfixturevalue(model)
+    (port, tokenizer), original = load_model(folder), makers.load(checkpoints.resolve(str(folder)))
+    names = ["cat", "traffic light", "café"]
+    for name, vector in zip(names, jax.jit(jax.vmap(port.embed))(*tokenizer(names)), strict=True):
+        assert relative_error(vector, text_vector(original, name)) < 1e-4
+    pixels, cells = np.random.default_rng(0).random((port.size, port.size, 3), np.float32), np.array([1, 4, 5])
+    theirs = image_features(original, torch.from_numpy(pixels).permute(2, 0, 1)[None])[0]
+    assert relative_error(jax.jit(lambda port: port(pixels, cells))(port), theirs[cells]) < 1e-4
+
+
+def test_both_layouts_convert_to_the_same_tensors_once(tiny_florence2, tmp_path):
+    microsoft = checkpoints.resolve(str(tiny.florence2(tmp_path / "microsoft", layout="microsoft")))
+    folders = [ensure_converted(one) for one in (checkpoints.resolve(str(tiny_florence2)), microsoft)]
+    native, renamed = map(store.load_tensors, folders)
+    assert native.keys() == renamed.keys()
+    assert all(np.array_equal(native[name], renamed[name]) for name in native)
+    assert 0 < read_manifest(folders[1]).parity < 1e-4
+    assert ensure_converted(microsoft, say=pytest.fail) == folders[1]
+
+
+def test_a_missing_and_an_unexpected_tensor_are_refused_by_name(tiny_owlvit, tmp_path):
+    folder = shutil.copytree(tiny_owlvit, tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    tensors["stray.bias"] = tensors.pop("layer_norm.bias")
+    save_file(tensors, folder / "model.safetensors")
+    checkpoint = checkpoints.resolve(str(folder))
+    with pytest.raises(InputError, match=r"missing \(layer_norm.bias\).*unexpected \(stray.bias\)"):
+        ensure_converted(checkpoint)
+    assert not (weights_dir() / f"owlvit-{checkpoint.revision}").exists()
+
+
+def test_a_port_that_differs_stores_nothing(tiny_owlvit, tmp_path, monkeypatch):
+    monkeypatch.setitem(ops.ACTIVATIONS, "quick_gelu", ops.gelu)
+    with pytest.raises(InputError, match="differs from PyTorch"):
+        conversion.Converter(str(tiny_owlvit)).convert(str(tmp_path / "out"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_damaged_converted_weights_are_named(tiny_owlvit, tmp_path):
+    folder = shutil.copytree(ensure_converted(checkpoints.resolve(str(tiny_owlvit))), tmp_path / "copy")
+    shutil.rmtree(folder / "tensors")
+    with pytest.raises(InputError, match="delete that folder"):
+        store.load(folder, "float32")
+
+
+def test_the_tuned_operations_also_give_gradients_for_weights():
+    def tuned(x, taps, bias, kernel):
+        rows = ops.stencil(x, taps, bias).reshape(-1, 4)
+        return ops.activate(ops.gelu, np.float32, ops.product("ni,io->no", np.float32, rows, kernel), bias).sum()
+
+    def plain(x, taps, bias, kernel):
+        layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": 4, "precision": "highest"}
+        rows = jax.lax.conv_general_dilated(x[None], taps.reshape(3, 3, 1, 4), (1, 1), "SAME", **layout) + bias
+        return jax.nn.gelu(jax.numpy.dot(rows.reshape(-1, 4), kernel, precision="highest") + bias, False).sum()
+
+    random = np.random.default_rng(0)
+    arguments = [random.normal(size=shape).astype(np.float32) for shape in ((5, 6, 4), (9, 4), (4,), (4, 4))]
+    ours, theirs = (jax.jit(jax.grad(function, range(4)))(*arguments) for function in (tuned, plain))
+    assert max(map(relative_error, ours, theirs)) < 1e-5
+
+
+def test_the_scripts_convert_their_own_family(tiny_owlvit):
+    scripts = Path(__file__).parents[1] / "convert"
+    right, wrong = (
+        subprocess.run([sys.executable, scripts / name, tiny_owlvit], capture_output=True, text=True)
+        for name in ("owlvit.py", "florence2.py")
+    )
+    assert read_manifest(Path(right.stdout.strip())).family == "owlvit"
+    assert (wrong.returncode, wrong.stdout) == (2, "")

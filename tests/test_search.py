@@ -1,0 +1,231 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coevo_jax.objectives.alignment import Alignment
+from coevo_jax.search import (
+    Batching,
+    Bounds,
+    Minimise,
+    Objective,
+    Operator,
+    Rcga,
+    SignStep,
+    Strategy,
+    TextEvolution,
+    advance,
+    initial_state,
+    pytree,
+    search,
+)
+from tests import reference
+
+SHAPE = (5, 6, 3)
+KEY = jax.random.key(0)
+step_by_step = jax.jit(advance, static_argnames="length")
+
+
+def toy(seed, dtype=np.float32):
+    """An image that touches 0 and 1, a two-layer encoder, and source and target vectors."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(-0.1, 1.1, SHAPE).clip(0, 1).astype(dtype)
+    weights = (random.normal(size=(16, x.size)).astype(dtype) / 5, random.normal(size=(8, 16)).astype(dtype))
+    return x, weights, *random.normal(size=(2, 8)).astype(dtype)
+
+
+def encode(x, weights):
+    return weights[1] @ jnp.tanh(weights[0] @ x.ravel())
+
+
+def toy_loss(delta, x, weights, loss):
+    return loss(encode(x + delta, weights))
+
+
+def toy_objective(seed):
+    x, weights, source, target = toy(seed)
+    return x, Minimise(toy_loss, (x, weights, Alignment(text=None)(KEY, source, target, source)))
+
+
+def box_mask(top=1, left=1, height=3, width=4):
+    mask = np.zeros(SHAPE, np.float32)
+    mask[top : top + height, left : left + width] = 1
+    return mask
+
+
+@pytest.mark.parametrize(("size", "chunk"), [(9, None), (9, 1), (3, None), (7, 3), (12, 4), (1, None)])
+def test_the_compiled_search_equals_the_equations(size, chunk):
+    with jax.enable_x64():
+        x, weights, source, target = toy(size, np.float64)
+        mask, epsilon, clean = box_mask().astype(np.float64), 32 / 255, np.asarray(encode(x, weights))
+        text_key, image_key = jax.random.split(jax.random.key(size))
+        loss = Alignment(0.2, TextEvolution(population=max(size, 3)))(text_key, source, target, clean)
+        strategy = Strategy(size, SignStep(), Rcga() if size > 1 else None)
+        objective, bounds = Minimise(toy_loss, (x, weights, loss)), Bounds.around(x, epsilon, mask)
+        result = search(image_key, objective, bounds, strategy, steps=12, batching=Batching(chunk))
+
+        negatives = reference.text_side(text_key, source, target, clean, max(size, 3), 20, 0.05, 0.1, 0.1)
+
+        def evaluate(image):
+            return reference.loss_and_gradient(image, weights, target, negatives, 0.2)
+
+        delta, curve = reference.image_side(
+            image_key, x, mask, evaluate, size, 12, epsilon, 8 / 255, 0.9, 0.1, size > 1
+        )
+    np.testing.assert_allclose(loss.negatives, negatives, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(result.curve, curve, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(result.delta, delta, rtol=0, atol=1e-12)
+    assert curve[-1] > curve[0]
+
+
+@given(
+    seed=st.integers(0, 2**31 - 1),
+    box=st.tuples(st.integers(0, 4), st.integers(0, 5), st.integers(1, 5), st.integers(1, 6)),
+    epsilon=st.floats(0, 1, width=32),
+    step=st.floats(0, 4),
+    mutation=st.floats(0, 2),
+)
+def test_proposition_1_every_candidate_is_feasible_and_the_best_never_falls(seed, box, epsilon, step, mutation):
+    (x, objective), mask, key = toy_objective(seed), box_mask(*box), jax.random.key(seed)
+    bounds, strategy = Bounds.around(x, epsilon, mask), Strategy(7, SignStep(step), Rcga(mutation))
+    state, curve = initial_state(key, objective, bounds, strategy), []
+    for _ in range(6):
+        for delta in np.asarray(state.population.delta), np.asarray(state.best_delta):
+            assert np.abs(delta).max() <= epsilon
+            assert not (delta * (1 - mask)).any()
+            assert (x + delta).min() >= 0 and (x + delta).max() <= 1
+        state, best = step_by_step(key, objective, bounds, strategy, Batching(), state, 4, length=1)
+        curve.append(float(best[0]))
+    assert curve == sorted(curve)
+    assert objective(state.best_delta, ())[1] == pytest.approx(curve[-1], abs=1e-5)
+
+
+@given(seed=st.integers(0, 2**31 - 1), radius=st.floats(0, 2, width=32))
+def test_negatives_stay_in_their_ball(seed, radius):
+    _, _, source, target = toy(seed)
+    negatives = jax.jit(TextEvolution.__call__)(
+        TextEvolution(radius=radius), jax.random.key(seed), source, target, -target
+    )
+    assert negatives.shape == (9, 8)
+    assert np.linalg.norm(negatives - source, axis=1).max() <= radius + 1e-5
+
+
+def test_pieces_of_any_length_give_the_whole_search():
+    x, objective = toy_objective(1)
+    bounds = Bounds.around(x, 0.1, box_mask())
+    whole, state = search(KEY, objective, bounds, steps=7), initial_state(KEY, objective, bounds, Strategy())
+    for _ in range(3):  # Fifteen turns, seven of them past the end.
+        state, _ = step_by_step(KEY, objective, bounds, Strategy(), Batching(), state, 7, length=5)
+    assert state.generation == 8
+    np.testing.assert_allclose(state.best_delta, whole.delta, atol=1e-6)
+
+
+def poisoned(delta, poison, where):
+    """A bowl, whose gradient or value is NaN at one candidate."""
+    hit = jnp.all(delta == poison)
+    bowl = jnp.square(delta - 0.05).sum()
+    if where == "fitness":
+        return bowl + jnp.where(hit, jnp.nan, 0)
+    return bowl + 0 * jnp.sqrt(jnp.where(hit, jnp.square(delta - poison).sum(), 1))
+
+
+@pytest.mark.parametrize("where", ["fitness", "gradient"])
+def test_a_nan_reaches_no_elite_child_or_result(where):
+    bounds, strategy = Bounds.around(np.full(SHAPE, 0.5, np.float32), 0.1), Strategy(step=SignStep(size=0.0))
+    state = initial_state(KEY, Objective(), bounds, strategy)
+    poison = state.population.delta[0]
+    objective = Minimise(lambda delta, poison: poisoned(delta, poison, where), (poison,))
+    assert any(np.isnan(part).any() for part in jax.value_and_grad(poisoned)(poison, poison, where))
+    state, curve = step_by_step(KEY, objective, bounds, strategy, Batching(), state, 3, length=1)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state, curve)))
+    if where == "fitness":
+        assert not any(np.array_equal(delta, poison) for delta in [*state.population.delta, state.best_delta])
+
+
+def test_a_constant_objective_is_reported():
+    x, objective = toy_objective(0)
+    bounds = Bounds.around(x, 0.1)
+    assert search(KEY, objective, bounds, steps=2).responded
+    assert not search(KEY, Minimise(lambda delta: 0 * delta.sum()), bounds, steps=2).responded
+
+
+@pytest.mark.parametrize("strategy", [Strategy(), Strategy(population=1, operator=None)])
+def test_the_passes_counted_are_the_passes_run(strategy):
+    calls = []
+
+    def count(name):
+        jax.debug.callback(lambda: calls.append(name))
+
+    @jax.custom_vjp
+    def loss(delta):
+        count("forward")
+        return delta.sum()
+
+    def backward(_, slope):
+        count("backward")
+        return (jnp.full(SHAPE, slope),)
+
+    loss.defvjp(lambda delta: (loss(delta), None), backward)
+    bounds = Bounds.around(toy(0)[0], 0.1)
+    search(KEY, Minimise(lambda delta: loss(delta)), bounds, strategy, steps=4, batching=Batching(1))
+    jax.effects_barrier()
+    assert len(calls) == strategy.passes(4)
+    assert calls.count("backward") == 4 * strategy.population
+
+
+def test_it_runs_under_vmap():
+    x, objective = toy_objective(2)
+    keys, budgets = jax.random.split(KEY, 3), jnp.array([0.01, 0.05, 0.2])
+
+    def one(key, epsilon):
+        return search(key, objective, Bounds.around(x, epsilon), steps=5).fitness
+
+    together = jax.jit(jax.vmap(one))(keys, budgets)
+    np.testing.assert_allclose(together, list(map(one, keys, budgets)), atol=1e-5)
+    assert list(together) == sorted(together)
+
+
+def test_an_objective_carries_state_and_is_ranked_by_its_fitness():
+    @pytree
+    class Weighted(Objective):
+        def init(self):
+            return jnp.zeros(())
+
+        def __call__(self, delta, state):
+            return 2 * state + delta.sum(), -delta.sum()
+
+        def update(self, state, gradient):
+            return state + gradient
+
+    bounds = Bounds.around(np.full(SHAPE, 0.5, np.float32), 0.1)
+    state = initial_state(KEY, Weighted(), bounds, Strategy())
+    state, _ = step_by_step(KEY, Weighted(), bounds, Strategy(), Batching(), state, 3, length=4)
+    assert state.objective_state == 6
+    assert state.best_fitness == pytest.approx(-state.best_delta.sum().item(), abs=1e-5)
+
+
+def test_an_operator_cannot_leave_the_feasible_set():
+    @pytree
+    class Wild(Operator):
+        def __call__(self, key, before, after, memory, constraint):
+            return dataclasses.replace(after.population, delta=after.population.delta + 9), memory
+
+    bounds = Bounds.around(toy(0)[0], 0.1, box_mask())
+    result = search(KEY, Minimise(lambda delta: -delta.sum()), bounds, Strategy(operator=Wild()), steps=2)
+    np.testing.assert_array_equal(result.delta, bounds.upper)
+
+
+def test_wrong_arguments_are_named():
+    x, objective = toy_objective(0)
+    with pytest.raises(ValueError, match="at least 3"):
+        search(KEY, objective, Bounds.around(x, 0.1), Strategy(population=2))
+    with pytest.raises(TypeError, match="divide bytes by 255"):
+        Bounds.around(np.zeros(SHAPE, np.uint8), 0.1)
+    with pytest.raises(ValueError, match=r"in \[0, 1\]"):
+        Bounds.around(4.6 * x - 2, 0.1)
+    with pytest.raises(ValueError, match="8/255"):
+        Bounds.around(x, 8)
