@@ -22,7 +22,8 @@ def test_an_unchanged_image():
 def test_changes_are_counted_on_each_side_of_the_edge():
     changed = ORIGINAL.copy()
     changed[4:15, 10:30] -= 32
-    changed[4, 9] += 3
+    changed[4, 8] += 3
+    changed[5, 9] += 9  # The box touches this column, so it counts as inside.
     changed[15, 10, 2] -= 5
     result = audit(ORIGINAL, changed, BOX)
     assert (result.largest_change, result.largest_change_outside, result.pixels_changed_outside) == (32, 5, 2)

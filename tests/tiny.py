@@ -31,10 +31,11 @@ TO_MICROSOFT = [
 def florence2(folder, layout="native", shape="tiny") -> Path:
     """Both layouts hold the same weights; "base" and "large" are the true shapes."""
     parts = random_weights.florence2(SHAPES[shape])
-    # Favour the end token, so that answers are a few tokens long.
-    end = parts.tensors["model.language_model.shared.weight"][2].float()
-    last = f"model.language_model.decoder.layers.{SHAPES[shape].text_layers - 1}"
-    parts.tensors[f"{last}.final_layer_norm.bias"] += 2.5 * end / end.square().sum()
+    # Favour letters, and the end token more at each position: answers then mix text with locations, and are short.
+    table = parts.tensors["model.language_model.shared.weight"]
+    table[slice(*parts.tokenizer.convert_tokens_to_ids(["a", "z"]))] *= 1.3
+    positions = parts.tensors["model.language_model.decoder.embed_positions.weight"]
+    positions += (torch.arange(len(positions))[:, None] / 4 - 3).clamp(0, 8) * table[2]
     if layout == "microsoft":
         words = parts.config["image_token_id"]
         parts.tensors = _microsoft_tensors(parts.tensors, words)

@@ -62,9 +62,9 @@ class ChannelAttention(nnx.Module):
         return cheaper(tokens).reshape(x.shape)
 
     def _directly(self, x: Array) -> Array:
-        q, k, v = (self._grouped(layer(x)) for layer in (self.q, self.k, self.v))
-        mixing = jax.nn.softmax(self._product("ngi,ngj->gij", q, k))
-        return self.out(self._product("ngj,gij->ngi", v, mixing).reshape(x.shape))
+        q, k, v = (self._grouped(layer(x)).swapaxes(0, 1) for layer in (self.q, self.k, self.v))
+        mixing = jax.nn.softmax(self._product("gni,gnj->gij", q, k))
+        return self.out(self._product("gnj,gij->gni", v, mixing).swapaxes(0, 1).reshape(x.shape))
 
     def _by_gram(self, x: Array) -> Array:
         """The same map with two products over the tokens in place of four.
@@ -79,7 +79,7 @@ class ChannelAttention(nnx.Module):
             for layer in (self.q, self.k, self.v)
         )
         gram_q = self._product("ab,bc->ac", ops.gram(self.q.kernel.dtype, x), self.q.kernel, self.q.transposed)
-        logits = self._product("agi,agj->gij", self._grouped(gram_q), self._grouped(self.k.kernel))
+        logits = self._product("gai,gaj->gij", *(self._grouped(m).swapaxes(0, 1) for m in (gram_q, self.k.kernel)))
         mixing = jax.nn.softmax(logits + len(x) * q_mean[:, :, None] * k_mean[:, None, :])
         out = self.out.kernel.reshape(self.groups, -1, x.shape[-1])
         mixed_out = self._product("gij,gio->gjo", mixing, out).reshape(self.out.kernel.shape)

@@ -41,18 +41,21 @@ def _kept(x: Array, dtype: DTypeLike) -> Array:
 
 
 def _einsum(spec: str, a: Array, b: Array) -> Array:
+    """A matrix product on the last two axes, in any orientation, with a float32 result."""
+    left, right, out = spec.replace("->", ",").split(",")
+    if out[-2] not in left:
+        a, b, left, right = b, a, right, left
+    if left[-1] in out:
+        # The CPU's fast kernels, the only ones for bfloat16, cannot sum over the rows of their left operand.
+        a, left = _transposed(a), left[:-2] + left[-1] + left[-2]
     # Left to itself, a float32 product is TF32 on a GPU and bfloat16 on a TPU.
     precision = "highest" if a.dtype == jnp.float32 else "default"
-    left, right, out = spec.replace("->", ",").split(",")
-    if left[-2] not in out and left[-1] in out and left[:-1] == right[:-1]:
-        # The CPU's fast kernels do not sum over the rows of their left operand.
-        a, spec = _transposed(a), f"{left[:-2]}{left[-1]}{left[-2]},{right}->{out}"
-    return jnp.einsum(spec, a, b, precision=precision, preferred_element_type=jnp.float32)
+    return jnp.einsum(f"{left},{right}->{out}", a, b, precision=precision, preferred_element_type=jnp.float32)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def product(spec: str, dtype: DTypeLike, a: Array, b: Array, b_again: Array | None = None) -> Array:
-    """A two-operand `einsum` in `dtype`, forward and backward. `b_again` is the matrix `b` stored transposed."""
+    """A matrix product, written as for `einsum`, in `dtype`, forward and backward. `b_again` is the matrix `b` stored transposed."""
     return _einsum(spec, a.astype(dtype), b.astype(dtype))
 
 

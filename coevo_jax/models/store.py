@@ -27,7 +27,7 @@ _PORTS = {"florence2": Florence2, "owlvit": OwlVit}
 
 def _checkpointer() -> ocp.Checkpointer:
     """Each host reads by itself. Weights hardly compress, so they are stored as they are."""
-    alone = ocp.options.MultiprocessingOptions(primary_host=None, active_processes={jax.process_index()})
+    alone = ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
     handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
