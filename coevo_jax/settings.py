@@ -106,9 +106,9 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
             kind = "a whole number" if whole else "a number"
             raise InputError(f"{option} must be {kind} from {low:,} to {high:,}, not {value!r}")
         return int(value) if whole else float(value)  # type: ignore[call-overload]
-    for kind in (field.type, *get_args(field.type)):
-        if get_origin(kind) is Literal and value not in get_args(kind):
-            raise InputError(f"{option} must be one of {', '.join(get_args(kind))}, not {value!r}")
+    for form in (field.type, *get_args(field.type)):
+        if get_origin(form) is Literal and value not in get_args(form):
+            raise InputError(f"{option} must be one of {', '.join(get_args(form))}, not {value!r}")
     return str(value)
 
 

@@ -76,4 +76,5 @@ def _flops_per_candidate(job: Job) -> float:
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), (delta, *job.arguments[:3]))
     with jax.default_device(jax.devices("cpu")[0]):  # Not every backend can count without compiling.
         passes = (jax.jit(function).lower(*shapes) for function in (jax.grad(programs.loss_of), programs.loss_of))
-        return sum(float(lowered.cost_analysis()["flops"]) for lowered in passes)
+        costs: list[Any] = [lowered.cost_analysis() for lowered in passes]
+    return float(sum(cost["flops"] for cost in costs))

@@ -32,14 +32,15 @@ class WindowAttention(nnx.Module):
         self.window, self.padding = window, -side % window
         qkv = (weights / "qkv").affine()
         # The makers pad with zeros after the norm, so its scale and shift fold only where nothing is padded.
-        self.scale, self.shift = (nnx.data(norm[name] if self.padding else None) for name in ("weight", "bias"))
+        self.affine = nnx.data((norm["weight"], norm["bias"]) if self.padding else None)
         q, k, v = (qkv if self.padding else qkv.after(norm)).split(3)
         self.attention = Attention(q, k, v, (weights / "proj").affine(), heads, weights)
 
     def __call__(self, x: Grid) -> Grid:
         side, window, channels = len(x), self.window, x.shape[-1]
-        if self.padding:
-            x = jnp.pad(x * self.scale + self.shift, ((0, self.padding), (0, self.padding), (0, 0)))
+        if self.affine is not None:
+            scale, shift = self.affine
+            x = jnp.pad(x * scale + shift, ((0, self.padding), (0, self.padding), (0, 0)))
         count = len(x) // window
         x = x.reshape(count, window, count, window, channels).swapaxes(1, 2).reshape(-1, window * window, channels)
         x = self.attention(x, x).reshape(count, count, window, window, channels).swapaxes(1, 2)

@@ -36,4 +36,4 @@ class Encoder(nnx.Module):
 
     def normalise(self, pixels: Grid) -> Grid:
         """The makers' normalisation."""
-        return (pixels - np.float32(self.mean)) / np.float32(self.std)
+        return (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)

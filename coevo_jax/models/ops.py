@@ -55,7 +55,7 @@ def _einsum(spec: str, a: Array, b: Array) -> Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def product(spec: str, dtype: DTypeLike, a: Array, b: Array, b_again: Array | None = None) -> Array:
-    """A matrix product, written as for `einsum`, in `dtype`, forward and backward. `b_again` is the matrix `b` stored transposed."""
+    """A matrix product, written as for `einsum`, in `dtype` both ways. `b_again` is `b` stored transposed."""
     return _einsum(spec, a.astype(dtype), b.astype(dtype))
 
 
