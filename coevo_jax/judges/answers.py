@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+KEPT = 20  # Past so many scored boxes, a judge may store only each further label's best.
+
 
 class Detection(BaseModel, frozen=True):
     """A labelled box: left, top, right, bottom in pixels of the upright original."""

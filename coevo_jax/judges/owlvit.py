@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from coevo_jax.judges.answers import Answer, Answers, Detection
+from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection
 from coevo_jax.judges.protocol import Question
 from coevo_jax.makers import Original
 from coevo_jax.scoring.boxes import iou
@@ -14,7 +14,6 @@ from coevo_jax.scoring.names import COCO_NAMES
 
 MIN_SCORE = 0.1
 MIN_REGION_IOU = 0.5
-KEPT = 20
 
 
 class OwlVit:

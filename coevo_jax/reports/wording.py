@@ -5,7 +5,7 @@ from typing import NamedTuple
 import regex
 
 from coevo_jax.data.samples import Sample
-from coevo_jax.judges.answers import Answer, Answers, Detection, Verdict
+from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection, Verdict
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.rules import SCORINGS, role, score
 from coevo_jax.scoring.summary import IMAGES, Summary
@@ -100,7 +100,8 @@ def _detections(answer: Answer, sample: Sample) -> list[str]:
     for found in answer.detections:
         by_label.setdefault(found.label, []).append(found)
     groups = sorted(by_label.values(), key=lambda group: role(group[0].label, sample) == "other")
-    names = [labelled(group[0]) + f" (x{len(group)})" * (len(group) > 1) for group in groups[:_LISTED_LABELS]]
+    or_more = "+" * (len(answer.detections) >= KEPT and answer.detections[0].score is not None)
+    names = [labelled(group[0]) + f" (x{len(group)}{or_more})" * (len(group) > 1) for group in groups[:_LISTED_LABELS]]
     more = f" and {len(groups) - len(names)} more" * (len(groups) > len(names))
     targets = [found for found in answer.detections if role(found.label, sample) == "target"]
     first = [_located(f"first {sample.target}", targets, sample)] if targets else []
