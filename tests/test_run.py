@@ -31,6 +31,7 @@ def test_florence2_from_a_jpeg_to_four_judged_tasks(tiny_florence2, tmp_path):
     folder = RunFolder(out)
     (record,) = folder.records()
     assert record.search.passes == 9 * (3 * 3 + 1) + 2
+    assert len(record.search.curve) == 3
     assert record.search.fitness > record.search.clean_fitness
     assert record.verdicts["tiny-florence2"].changed.ic is not None
     assert (folder.info.format_version, folder.info.settings["steps"]) == (1, 3)

@@ -1,6 +1,7 @@
 """Choices that depend on the hardware: precision, how many candidates fit, and the compilation cache."""
 
 import contextlib
+import functools
 import os
 import platform
 from collections.abc import Callable
@@ -41,6 +42,7 @@ def memory_limit(device: Any) -> int:
     return int((device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total)
 
 
+@functools.lru_cache(maxsize=64)  # The analysis walks the whole program.
 def memory_needed(program: Any) -> int:
     """The bytes that a compiled program needs on each device, its arguments included."""
     sizes = program.memory_analysis()

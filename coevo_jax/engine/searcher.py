@@ -79,6 +79,11 @@ class Searcher:
         blank = programs.blank_state(image_bits, problem, strategy)
         return Job(frame, edges, problem, float(clean_fitness), fitness_of, blank, arguments)
 
+    @property
+    def wants_chunk(self) -> bool:
+        """Whether `choose_chunk` is due. A CPU gains nothing from a batch."""
+        return self.settings.chunk is None and self.device.platform != "cpu"
+
     def choose_chunk(self, job: Job) -> None:
         """Take the largest chunk with which `job` fits the device."""
         self.chunk = self._fitting(job, math.ceil(self.method.strategy.population / self.mesh.size))
@@ -96,11 +101,6 @@ class Searcher:
                 f"{self.memory / 1e9:.1f} GB: scale the image down, or use a larger device"
             )
         return chunk
-
-    @property
-    def wants_chunk(self) -> bool:
-        """Whether `choose_chunk` is due. A CPU gains nothing from a batch."""
-        return self.settings.chunk is None and self.device.platform != "cpu"
 
     def _compiled(self, job: Job, chunk: int) -> Any:
         batching = Batching(chunk, self.mesh)
@@ -130,8 +130,9 @@ class Searcher:
         on_progress(0, job.clean_fitness)
         curve: list[float] = []
         for state, newest in self.turns(job):  # noqa: B007
-            curve = [*curve, *np.asarray(newest).tolist()][: self.steps + 1]
+            curve += np.asarray(newest).tolist()
             on_progress(len(curve), curve[-1])
+        curve = [*curve[: max(self.steps - 1, 0)], curve[-1]]  # The last generation includes its offspring.
         if self.steps and not state.responded:
             raise SearchError("every gradient was zero or not finite: the model does not respond to this region")
         changed = apply_change(self.protocol, job.frame.image, job.edges, np.asarray(state.best_delta))
