@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from coevo_jax.reports.tables import Cell, Table
+from coevo_jax.reports.tables import Cell, Published, Table
 from coevo_jax.reports.wording import printable
 from coevo_jax.scoring.rates import Rate
 
@@ -41,14 +41,16 @@ def as_csv(tables: Iterable[Table]) -> str:
         for row in table.rows:
             labels = [_FORMULA.sub(r"\1'", printable(row.labels.get(key, ""))) for key in _LABELS]
             for measure, cell in row.cells.items():
-                figures = (cell.value, cell.low, cell.high) if isinstance(cell, Rate) else (cell, None, None)
+                value = cell.value if isinstance(cell, Rate | Published) else cell
+                figures = (value, cell.low, cell.high) if isinstance(cell, Rate) else (value, None, None)
                 writer.writerow([table.key, *labels, measure, *figures, row.samples])
     return CSV_START + text.getvalue()
 
 
 def as_latex(tables: Iterable[Table]) -> str:
     """Tables to `\\input` or to copy from. The macro `\\coevorate` sets a rate above its interval."""
-    return LATEX_START + _RATE_MACRO + "".join("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables)
+    printed = ("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables if not table.csv_only)
+    return LATEX_START + _RATE_MACRO + "".join(printed)
 
 
 def _latex_lines(table: Table) -> list[str]:
@@ -64,8 +66,9 @@ def _latex_lines(table: Table) -> list[str]:
     titles = [r"\shortstack[r]{" + r"\\".join(textwrap.wrap(text, 10)) + "}" for text in columns.values()]
     head = [r"\toprule", " & ".join([*(table.labels[key] for key in inner), "$n$", *titles]) + r" \\", r"\midrule"]
     unit = "percentage points" if table.signed else "percent"
-    has_rates = any(isinstance(cell, Rate) for cell in table.rows[0].cells.values())
-    caption = _escape(table.title + (f", in {unit}, with 95% intervals." if has_rates else "."))
+    has_rates = any(isinstance(cell, Rate | Published) for row in table.rows for cell in row.cells.values())
+    title = table.title + (f", in {unit}, with 95% intervals." if has_rates else ".")
+    caption = _escape(" ".join([title, *table.notes]))
     style = r"\footnotesize\setlength{\tabcolsep}{2pt}"
     if len(body) > _LONGEST_FLOAT:
         opening = ["{" + style, rf"\begin{{longtable}}{{{layout}}}", rf"\caption{{{caption}}} \\"]

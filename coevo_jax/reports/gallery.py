@@ -11,7 +11,7 @@ from urllib.parse import quote
 from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import Answers, Detection
 from coevo_jax.reports.results import OUTCOMES, Results, outcome
-from coevo_jax.reports.wording import Said, before_and_after
+from coevo_jax.reports.wording import Said, before_and_after, smallest_budget
 from coevo_jax.runs.records import Record
 from coevo_jax.scoring.rules import role
 
@@ -36,6 +36,7 @@ class Card:
     thumbnail: str | None
     answers: dict[str, dict[str, Said]]
     panels: list[list[tuple[Detection, str]]]
+    smallest_budget: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,10 +82,12 @@ def data_url(media_type: str, content: bytes) -> str:
 
 def _card(run: Results, record: Record, links: Links) -> Card:
     path, verdict = run.folder.thumbnail_path(record.sample.id), record.verdicts.get(run.judge)
+    smallest = run.verdict.smallest_budgets if run.verdict else {}
     return Card(
         record,
         links,
         data_url("image/jpeg", path.read_bytes()) if record.original and path.is_file() else None,
         before_and_after(verdict, record.sample) if verdict else {},
         [list(drawn(answers, record.sample)) for answers in ((verdict.clean, verdict.changed) if verdict else ())],
+        smallest_budget(smallest[record.sample.id]) if record.sample.id in smallest else "",
     )

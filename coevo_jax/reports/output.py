@@ -34,7 +34,7 @@ def write_report(
     if len({folder.path for folder in folders}) < len(folders):
         raise InputError("the same run is named twice")
     for path, start in places:
-        _check_place(path, start)
+        check_place(path, start)
     runs = gather_all(folders)
     found, page = tables(runs), page.resolve()
     write_text(page, as_html(runs, found, page.parent))
@@ -54,7 +54,7 @@ def _write_own_files(run: Results) -> None:
         save_comparison(run, run.folder.path / PICTURE)
 
 
-def _check_place(path: Path, start: str) -> None:
+def check_place(path: Path, start: str) -> None:
     """Refuse a path that holds anything but a report that begins with `start`."""
     if any(parent.exists() and not parent.is_dir() for parent in path.parents):
         raise InputError(f"{path} cannot be written: a file is in the way of its folder")

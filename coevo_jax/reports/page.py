@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from coevo_jax.reports import curves, gallery, wording
+from coevo_jax.reports import curves, efforts, gallery, wording
 from coevo_jax.reports.exports import as_csv, as_latex
 from coevo_jax.reports.results import OUTCOMES, SHOWN_PER_OUTCOME, Results
 from coevo_jax.reports.tables import Table
@@ -14,8 +14,8 @@ from coevo_jax.reports.tables import Table
 HTML_START = "<!doctype html>\n<!-- Written by coevo_jax.report -->\n"
 
 
-def as_html(runs: Sequence[Results], tables: Mapping[str, Table], place: Path) -> str:
-    """The page on these runs, with links that work from the folder `place`."""
+def render(template: str, **values: Any) -> str:
+    """A page from one of the templates, with every value escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("coevo_jax.reports"),
         autoescape=True,
@@ -31,11 +31,19 @@ def as_html(runs: Sequence[Results], tables: Mapping[str, Table], place: Path) -
         "outcomes": OUTCOMES,
         "shown": SHOWN_PER_OUTCOME,
     }
+    return HTML_START + environment.get_template(template).render(values)
+
+
+def as_html(runs: Sequence[Results], tables: Mapping[str, Table], place: Path) -> str:
+    """The page on these runs, with links that work from the folder `place`."""
     shelves = [gallery.shelves(run, place) for run in runs]
-    return HTML_START + environment.get_template("page.html").render(
+    return render(
+        "page.html",
         runs=runs,
         tables=tables,
         charts=[(run, chart) for run in runs if (chart := curves.chart(run))],
+        plots=efforts.plots(runs),
+        legend=efforts.judged(runs),
         galleries=list(zip(runs, shelves, strict=True)),
         totals={kind: sum(len(s[kind].cards) + len(s[kind].rest) for s in shelves if kind in s) for kind in OUTCOMES},
         facts=_facts(runs),
@@ -60,11 +68,7 @@ def _facts(runs: Sequence[Results]) -> dict[str, dict[str, list[str]]]:
         for title, entries in stored.items():
             for name, value in entries.items():
                 if value is not None:
-                    sections.setdefault(title, {}).setdefault(name, [""] * len(runs))[index] = _value(name, value)
+                    sections.setdefault(title, {}).setdefault(name, [""] * len(runs))[index] = wording.setting(
+                        name, value
+                    )
     return sections
-
-
-def _value(name: str, value: Any) -> str:
-    if name in ("epsilon", "step_size") and isinstance(value, float):
-        return f"{value * 255:.6g}/255"
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record, RunInfo
-from coevo_jax.scoring.summary import Scored, Summary, summarise_scored
+from coevo_jax.scoring.summary import JudgeSummary, Scored, Summary, summarise_scored
 
 SHOWN_PER_OUTCOME = 12
 OUTCOMES = {
@@ -32,6 +32,11 @@ class Results:
     shown: dict[str, Record]
     curves: list[Sequence[float]]
     clean_fitness: list[float]
+
+    @property
+    def verdict(self) -> JudgeSummary | None:
+        """The figures of `judge`, if any judge has seen the run."""
+        return self.summary.judges.get(self.judge)
 
 
 def gather(folder: RunFolder, name: str | None = None) -> Results:

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from coevo_jax.reports.results import Results
 from coevo_jax.reports.wording import judge_label
@@ -19,11 +20,20 @@ _AUDIT_COLUMNS = {
     "images_changed_outside": "Images changed outside",
     "lowest_psnr": "Lowest PSNR",
     "median_psnr": "Median PSNR",
+    "median_smallest_budget": "Median smallest budget",
     "passes": "Passes per search",
     "seconds": "Seconds per search",
 }
 
-Cell = Rate | float | None
+
+class Published(NamedTuple):
+    """A share as a paper prints it, without an interval. `slip` marks one that the paper's other figures contradict."""
+
+    value: float
+    slip: bool = False
+
+
+Cell = Rate | Published | float | None
 Groups = Mapping[str, Sequence[Scored]]
 
 
@@ -35,12 +45,18 @@ class Row:
     samples: int
     cells: Mapping[str, Cell]
 
+    @property
+    def published(self) -> bool:
+        """Whether the figures are a paper's, and not measured here."""
+        return any(isinstance(cell, Published) for cell in self.cells.values())
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     """`headings` gives the order and titles of the cells. `signed` rates are differences.
 
     The last `own_columns` labels are printed in each row, and the others once, above the rows that share them.
+    A table that is `csv_only` holds what the page draws or links to, and is too long to print.
     """
 
     key: str
@@ -50,6 +66,9 @@ class Table:
     group: str = "Group"
     signed: bool = False
     own_columns: int = 1
+    run: str = "Run"
+    notes: Sequence[str] = ()
+    csv_only: bool = False
 
     @property
     def columns(self) -> dict[str, str]:
@@ -61,13 +80,16 @@ class Table:
     @property
     def labels(self) -> dict[str, str]:
         """The headings of the labels."""
-        return {key: self.group if key == "group" else key.capitalize() for row in self.rows[:1] for key in row.labels}
+        titles = {"group": self.group, "run": self.run}
+        return {key: titles.get(key, key.capitalize()) for row in self.rows[:1] for key in row.labels}
 
     def texts(self, cell: Cell) -> tuple[str, str]:
         """A cell's figure, with rates in percent, and its interval if it has one."""
         if isinstance(cell, Rate):
             value, low, high = (f"{100 * x:{'+' * self.signed}z.1f}" for x in (cell.value, cell.low, cell.high))
             return value, f"[{low}, {high}]"
+        if isinstance(cell, Published):
+            return f"{100 * cell.value:.1f}{'*' * cell.slip}", ""
         return "n/a" if cell is None else f"{cell:,}" if isinstance(cell, int) else f"{cell:,.1f}", ""
 
 
@@ -79,6 +101,9 @@ def tables(runs: Sequence[Results]) -> dict[str, Table]:
         Table("pairs", "Success on changed images by pair", list(_group_rows(runs, _by_pair)), group="Pair"),
         Table("sizes", "Success on changed images by box size", list(_group_rows(runs, _by_size)), group="Box area"),
         Table("audit", "Audit and cost", list(_audit_rows(runs)), _AUDIT_COLUMNS),
+        Table("by_budget", "Success against budget", _step_rows(runs, lambda j: j.success_by_budget), csv_only=True),
+        Table("by_passes", "Success against passes", _step_rows(runs, lambda j: j.success_by_passes), csv_only=True),
+        Table("smallest", "Each sample's smallest budget", _smallest_rows(runs), csv_only=True),
     ]
     return {table.key: table for table in every if table.rows}
 
@@ -162,8 +187,31 @@ def _by_size(scored: Sequence[Scored]) -> Groups:
 def _audit_rows(runs: Sequence[Results]) -> Iterator[Row]:
     for run in runs:
         if audit := (summary := run.summary).audit:
-            searches = summary.searches
-            means = (
-                {"passes": round(summary.passes / searches), "seconds": summary.seconds / searches} if searches else {}
-            )
-            yield Row({"run": run.name}, audit.images, audit.model_dump(exclude={"images"}) | means)
+            cells = audit.model_dump(exclude={"images"})
+            if run.verdict and run.verdict.smallest_budgets:
+                cells["median_smallest_budget"] = run.verdict.median_smallest_budget
+            if summary.searches:
+                cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
+            yield Row({"run": run.name}, audit.images, cells)
+
+
+def _step_rows(runs: Sequence[Results], steps: Callable[[JudgeSummary], Mapping[int, Rate]]) -> list[Row]:
+    return [
+        Row(_strict_labels(run, str(cost)), rate.samples, {"all_tasks": rate})
+        for run in runs
+        if run.verdict
+        for cost, rate in steps(run.verdict).items()
+    ]
+
+
+def _smallest_rows(runs: Sequence[Results]) -> list[Row]:
+    return [
+        Row(_strict_labels(run, name), 1, {"smallest_budget": levels})
+        for run in runs
+        if run.verdict
+        for name, levels in run.verdict.smallest_budgets.items()
+    ]
+
+
+def _strict_labels(run: Results, group: str) -> dict[str, str]:
+    return {"run": run.name, "judge": judge_label(run.judge, run.summary), "scoring": "strict", "group": group}

@@ -8,14 +8,23 @@ from rich.text import Text
 
 from coevo_jax import cli
 from coevo_jax.reports.output import PAGE, PICTURE
-from coevo_jax.reports.wording import TASK_NAMES, before_and_after, count, judge_label, printable, shorten, tally
+from coevo_jax.reports.wording import (
+    TASK_NAMES,
+    before_and_after,
+    count,
+    judge_label,
+    printable,
+    shorten,
+    smallest_budgets,
+    tally,
+)
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record
 from coevo_jax.scoring.rates import MEASURES, Rate
 from coevo_jax.scoring.rules import SCORINGS
 from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
 
-_LISTED_PROBLEMS = 5
+_LISTED_PROBLEMS, _LISTED_BUDGETS = 5, 40
 
 
 def print_summary(folder: RunFolder, summary: Summary, *, files: bool = True) -> None:
@@ -32,6 +41,10 @@ def print_summary(folder: RunFolder, summary: Summary, *, files: bool = True) ->
             console.print()
             console.print(printable(title), style="bold", soft_wrap=False)
             console.print(_answers_table(only, key) if only else _rates_table(judge), soft_wrap=False)
+            if judge.smallest_budgets:
+                console.print(smallest_budgets(judge), soft_wrap=False)
+            if 1 < len(judge.smallest_budgets) <= _LISTED_BUDGETS:
+                console.print(_budgets_table(judge), soft_wrap=False)
     console.print()
     for line in _notes(summary):
         console.print(printable(line), soft_wrap=False)
@@ -73,6 +86,17 @@ def _rates_table(judge: JudgeSummary) -> Table:
     return table
 
 
+def _budgets_table(judge: JudgeSummary) -> Table:
+    samples: dict[int | None, list[str]] = {}
+    for name, levels in sorted(judge.smallest_budgets.items(), key=lambda pair: (pair[1] is None, pair[1])):
+        samples.setdefault(levels, []).append(printable(name))
+    columns = Column("Grey levels", justify="right", no_wrap=True), Column("Samples", overflow="fold")
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for levels, names in samples.items():
+        table.add_row("none" if levels is None else str(levels), Text(", ".join(names)))
+    return table
+
+
 def _rate(rate: Rate | None) -> Text:
     if rate is None:
         return Text("n/a")
@@ -93,4 +117,5 @@ def _notes(summary: Summary) -> Iterator[str]:
         largest = count(audit.largest_change, "grey level")
         yield f"Largest change: {largest}, {audit.largest_change_outside} outside the box.{psnr}"
     if summary.searches:
-        yield f"Search: {summary.passes:,} passes in {summary.seconds:,.1f} s."
+        mean = f", a mean of {summary.mean_passes:,.1f} passes a sample" * (summary.searches > 1)
+        yield f"Search: {summary.passes:,} passes in {summary.seconds:,.1f} s{mean}."

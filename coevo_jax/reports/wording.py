@@ -1,14 +1,15 @@
 """Answers, counts and figures in words, the same on the page, in the terminal and in the picture."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 
 from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection, Verdict
+from coevo_jax.runs.records import SearchLog
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.rules import SCORINGS, role, score
-from coevo_jax.scoring.summary import IMAGES, Summary
+from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
 
 _LISTED_LABELS = 4
 TASK_NAMES = {"ic": "Caption (IC)", "od": "Detection (OD)", "rc": "Region (RC)", "ol": "Localisation (OL)"}
@@ -37,6 +38,13 @@ def shorten(text: str, length: int) -> str:
 def count(number: int, noun: str) -> str:
     """Such as "1 sample" or "3,000 samples"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def setting(name: str, value: Any) -> str:
+    """A stored value as it would be typed."""
+    if name in ("epsilon", "step_size") and isinstance(value, float):
+        return f"{value * 255:.6g}/255"
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def labelled(found: Detection) -> str:
@@ -69,6 +77,30 @@ def tally(summary: Summary) -> str:
         if judge.unjudged
     ]
     return f"{count(summary.samples, 'sample')}: {', '.join(parts) or 'nothing to do'}." + "".join(waiting)
+
+
+def smallest_budget(levels: int | None) -> str:
+    """One sample's smallest budget."""
+    return f"Smallest budget: {'none that the judge confirms' if levels is None else count(levels, 'grey level')}."
+
+
+def smallest_budgets(judge: JudgeSummary) -> str:
+    """The smallest budgets of a run in one sentence, or nothing if it did not look for them."""
+    budgets = list(judge.smallest_budgets.values())
+    if len(budgets) <= 1:
+        return "".join(map(smallest_budget, budgets))
+    found, median = [levels for levels in budgets if levels is not None], judge.median_smallest_budget
+    middle = "no median, as under half succeed" if median is None else f"median {count(median, 'grey level')}"
+    spread = f", at {min(found)} to {max(found)}" if found else ""
+    return f"Smallest budget: {middle}; {len(found):,} of {len(budgets):,} succeed{spread}."
+
+
+def attempts(log: SearchLog) -> str:
+    """The budgets that a search tried, in order, or nothing if it does not stop early."""
+    tried = [
+        f"{one.levels:.3g} ({'held' if one.held else 'did not hold'}, {one.passes:,} passes)" for one in log.attempts
+    ]
+    return f"The search's own margins, by budget: {', '.join(tried)}." if tried else ""
 
 
 def before_and_after(verdict: Verdict, sample: Sample) -> dict[str, dict[str, Said]]:

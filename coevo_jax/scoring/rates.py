@@ -38,6 +38,11 @@ def rates(samples: Sequence[Success], tasks: Sequence[str]) -> dict[str, Rate]:
     return {measure: _wilson(counts, len(tasks) if measure == "average" else 1) for measure, counts in values.items()}
 
 
+def share(succeeded: int, samples: int) -> Rate:
+    """The rate of one outcome."""
+    return _wilson(+Counter({1.0: succeeded, 0.0: samples - succeeded}), 1)
+
+
 def differences(pairs: Sequence[tuple[Success, Success]], tasks: Sequence[str]) -> dict[str, Rate]:
     """For each measure, the second of each pair less the first."""
     values: dict[str, Counter[float]] = {}

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from coevo_jax.data.samples import Sample
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record
+from coevo_jax.scoring.effort import median_cost, success_within
 from coevo_jax.scoring.rates import Rate, Success, rates
 from coevo_jax.scoring.rules import SCORINGS, TASKS, Scoring, score
 
@@ -27,13 +28,21 @@ class Problem(BaseModel, frozen=True):
 
 
 class JudgeSummary(BaseModel, frozen=True):
-    """`rates[scoring][image][measure]`, empty until the judge has answered. `unjudged` images are in no rate."""
+    """`rates[scoring][image][measure]`, empty until the judge has answered. `unjudged` images are in no rate.
+
+    The other figures count strict success on all tasks, and a budget is the saved image's largest change in grey
+    levels. The smallest budgets are given for a run with --smallest-epsilon, by id, with None for no success.
+    """
 
     transfer_from: str | None
     tasks: list[str]
     judged: int
     unjudged: int
     rates: dict[Scoring, dict[Image, dict[str, Rate]]]
+    success_by_budget: dict[int, Rate] = {}
+    success_by_passes: dict[int, Rate] = {}
+    smallest_budgets: dict[str, int | None] = {}
+    median_smallest_budget: int | None = None
 
 
 class AuditSummary(BaseModel, frozen=True):
@@ -66,6 +75,8 @@ class Summary(BaseModel, frozen=True):
     searches: int
     passes: int
     seconds: float
+    mean_passes: float | None = None
+    mean_seconds: float | None = None
     problems: list[Problem]
 
 
@@ -133,6 +144,8 @@ def summarise_scored(folder: RunFolder, scored: Sequence[Scored]) -> Summary:
         searches=len(costs),
         passes=sum(passes for passes, _ in costs),
         seconds=sum(seconds for _, seconds in costs),
+        mean_passes=statistics.fmean(passes for passes, _ in costs) if costs else None,
+        mean_seconds=statistics.fmean(seconds for _, seconds in costs) if costs else None,
         problems=problems,
     )
 
@@ -150,6 +163,8 @@ def _judge_summary(folder: RunFolder, key: str, scored: Sequence[Scored]) -> Jud
     tasks = [task for task in TASKS if task in answered]
     judged = [one.success(key, "strict") is not None for one in scored if one.status == "done"]
     searched, judge = folder.info.model, folder.info.judges.get(key)
+    budgets, passes = _costs_of_success(scored, key) if tasks else ({}, [])
+    smallest = budgets if folder.info.settings.get("smallest_epsilon") else {}
     return JudgeSummary(
         transfer_from=searched.name if searched and judge and judge.revision != searched.revision else None,
         tasks=tasks,
@@ -158,7 +173,22 @@ def _judge_summary(folder: RunFolder, key: str, scored: Sequence[Scored]) -> Jud
         rates={
             scoring: {image: rates_of(scored, tasks, key, scoring, image) for image in IMAGES} for scoring in SCORINGS
         },
+        success_by_budget=success_within(budgets.values()),
+        success_by_passes=success_within(passes),
+        smallest_budgets=smallest,
+        median_smallest_budget=median_cost(smallest.values()),
     )
+
+
+def _costs_of_success(scored: Sequence[Scored], judge: str) -> tuple[dict[str, int | None], list[int | None]]:
+    """The grey levels and the passes of each sample that counts, with None unless the judge confirms all tasks."""
+    budgets, passes = {}, []
+    for one in scored:
+        if (success := one.success(judge, "strict")) is not None:
+            confirmed = bool(success) and all(success.values())
+            budgets[one.sample.id] = one.audit.largest_change if confirmed and one.audit else None
+            passes.append(one.cost[0] if confirmed and one.cost else None)
+    return budgets, passes
 
 
 def _audit_summary(audits: Sequence[Audit]) -> AuditSummary | None:

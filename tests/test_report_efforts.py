@@ -1,0 +1,103 @@
+"""Success against budget and passes, and the smallest budgets."""
+
+import csv
+import json
+
+import pytest
+
+from coevo_jax.reports import publish
+from coevo_jax.reports.curves import HEIGHT, WIDTH
+from coevo_jax.reports.efforts import plots
+from coevo_jax.reports.exports import as_csv, as_latex
+from coevo_jax.reports.results import gather, gather_all
+from coevo_jax.reports.tables import tables
+from coevo_jax.reports.terminal import print_summary
+from coevo_jax.runs.records import Attempt
+from coevo_jax.scoring.effort import median_cost
+from tests.made_up import ALL, record, records, run, sample
+
+
+def searched(name, passed, levels, passes, **options):
+    one = record(sample(name), passed, **options)
+    attempts = [Attempt(levels=levels, passes=passes, held=True)]
+    one.search = one.search.model_copy(update={"passes": passes, "attempts": attempts, "smallest_levels": levels})
+    one.audit = one.audit.model_copy(update={"largest_change": levels})
+    return one
+
+
+@pytest.fixture
+def smallest(tmp_path):
+    finished = [
+        searched("clean", ALL, 0, 1),
+        searched("easy", ALL, 2, 30),
+        searched("hard", ALL, 5, 20),
+        searched("unconfirmed", "ic od rc", 1, 4),
+        record(sample("failed"), status="failed"),
+        record(sample("unreadable"), status="unreadable"),
+        searched("unjudged", ALL, 1, 6, judges=()),
+    ]
+    return run(tmp_path / "smallest", finished, settings={"smallest_epsilon": True})
+
+
+def test_only_what_the_judge_confirms_counts_and_all_scored_samples_divide(smallest):
+    publish(smallest)
+    summary = json.loads((smallest.path / "summary.json").read_text())
+    judge = summary["judges"]["model"]
+    assert {cost: rate["value"] for cost, rate in judge["success_by_budget"].items()} == {"0": 0.2, "2": 0.4, "5": 0.6}
+    assert {cost: rate["value"] for cost, rate in judge["success_by_passes"].items()} == {
+        "1": 0.2,
+        "20": 0.4,
+        "30": 0.6,
+    }
+    assert judge["success_by_budget"]["5"] == pytest.approx(judge["rates"]["strict"]["changed"]["all_tasks"])
+    assert judge["smallest_budgets"] == {"clean": 0, "easy": 2, "hard": 5, "unconfirmed": None, "failed": None}
+    assert (judge["median_smallest_budget"], summary["mean_passes"]) == (5, 12.2)
+
+
+@pytest.mark.parametrize(
+    ("costs", "median"), [([], None), ([0], 0), ([3, 1, 2], 2), ([4, 1, None, None], 4), ([1, None, None], None)]
+)
+def test_the_median_is_where_half_succeed(costs, median):
+    assert median_cost(costs) == median
+
+
+def test_terminal_page_and_csv_give_the_figures(smallest, capsys):
+    print_summary(smallest, publish(smallest))
+    terminal, page = capsys.readouterr().out, (smallest.path / "report.html").read_text()
+    for text in (terminal, page):
+        assert "median 5 grey levels; 3 of 5 succeed, at 0 to 5" in text and "mean of 12.2 passes" in text
+    assert ["none", "unconfirmed,", "failed"] in [line.split() for line in terminal.splitlines()]
+    for text in ("Smallest budget: 2 grey levels.", "none that the judge confirms", "2 (held, 30 passes)"):
+        assert text in page
+    found = tables([gather(smallest)]).values()
+    values = {(r["table"], r["group"], r["measure"]): r["value"] for r in csv.DictReader(as_csv(found).splitlines())}
+    assert values["by_budget", "2", "all_tasks"] == values["by_passes", "20", "all_tasks"] == "0.4"
+    assert [values["smallest", name, "smallest_budget"] for name in ("clean", "unconfirmed")] == ["0", ""]
+    assert [values["audit", "", name] for name in ("median_smallest_budget", "passes")] == ["5", "12.2"]
+    assert "unconfirmed" not in as_latex(found)
+
+
+def test_a_run_at_one_budget_claims_no_smallest(tmp_path):
+    judge = publish(run(tmp_path, records(ALL, ALL))).judges["model"]
+    assert (judge.smallest_budgets, judge.median_smallest_budget, list(judge.success_by_budget)) == ({}, None, [8])
+    assert "mallest budget" not in (tmp_path / "report.html").read_text()
+
+
+def test_runs_share_the_axes(smallest, tmp_path):
+    imported = records(ALL, "")
+    for one in imported:
+        one.search = None
+    others = {"imported": imported, "none": records("", ""), "unjudged": records(ALL, judges=())}
+    budget, passes = plots(gather_all([smallest, *(run(tmp_path / name, done) for name, done in others.items())]))
+
+    def height(plot, line, tick):
+        at = next(x for x, label in plot.x_ticks if label == tick)
+        points = [tuple(map(float, point.split(","))) for point in plot.lines[line].points.split()]
+        assert all(0 <= x <= WIDTH for x, _ in points)
+        return round(1 - [y for x, y in points if x <= at][-1] / HEIGHT, 2)
+
+    assert (len(budget.lines), len(passes.lines)) == (3, 2)
+    assert [height(budget, 0, tick) for tick in "01245"] == [0.2, 0.2, 0.4, 0.4, 0.6]
+    assert [height(budget, 1, "7"), height(budget, 1, "8"), height(budget, 2, "8")] == [0, 0.5, 0]
+    assert [height(passes, 0, tick) for tick in ("1", "10", "20", "50")] == [0.2, 0.2, 0.4, 0.6]
+    assert passes.lines[1].style == budget.lines[2].style != budget.lines[0].style
