@@ -1,0 +1,103 @@
+"""The paper's tables and plots, or a grid of your own: `python -m coevo_jax.sweep`."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import tyro
+
+from coevo_jax import cli
+from coevo_jax.errors import InputError
+from coevo_jax.settings import Settings
+
+if TYPE_CHECKING:
+    from coevo_jax.sweeps.plan import Plan
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """Which tables, on which samples, and how much of them to run now."""
+
+    tables: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="TABLE [TABLE ...]")]
+    """I, II, III, IV, V, S1, S2, fig1, fig1a, fig1b, fig4, or grid with --vary."""
+    dataset: Path
+    """A CrossVLAD folder or a CSV file."""
+    limit: int | None = None
+    """Only the data set's first samples."""
+    out: Path = Path("results/sweep")
+    """The folder of runs, which tables share. Runs that are already there are reused."""
+    judge: Annotated[cli.Repeated, cli.repeated("NAME")] = ()
+    """The models that judge, or none. The default is the searched one, and for Table I the paper's other two."""
+    rows: Annotated[cli.Repeated, cli.repeated("ROW")] = ()
+    """Run only these rows, each named by its number, label or method."""
+    vary: Annotated[cli.Repeated, cli.repeated("VALUE")] = ()
+    """For grid, a setting and then its values: --vary epsilon 4/255 8/255 --vary method pgd coevo."""
+    plan: bool = False
+    """Only check the rows and say how long they will take."""
+    show: bool = False
+    """Only print the table from what is finished."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments(Settings, Sweep):
+    """Repeat tables of the paper, with its figures beside ours. The same command again resumes."""
+
+    protocol: Literal["pixels", "crossvlad"] | None = None  # type: ignore[assignment]
+    """The default is crossvlad, which does what the benchmark's code does, and pixels for a grid alone."""
+
+
+def command(given: Arguments) -> int:
+    """Plan, run and print, and return the exit status."""
+    if given.plan and given.show:
+        raise InputError("--plan and --show each do one thing only: give one of them")
+    # Imported late, so that --help and a wrong option answer at once.
+    from coevo_jax.data.datasets import read_dataset
+    from coevo_jax.data.samples import absolute
+    from coevo_jax.sweeps import studies
+
+    values = {field.name: getattr(given, field.name) for field in dataclasses.fields(Settings)}
+    own_grid = bool(given.vary) and len(given.tables) == 1
+    values["protocol"] = given.protocol or (Settings.protocol if own_grid else "crossvlad")
+    base = Settings(**values)
+    chosen = studies.choose(given.tables, base, given.vary)
+    rows = studies.select(chosen, sum(given.rows, ()))
+    dataset = read_dataset(given.dataset, given.limit)
+
+    from coevo_jax.progress import say
+    from coevo_jax.sweeps import files, terminal
+    from coevo_jax.sweeps.plan import Plan
+    from coevo_jax.sweeps.timing import Clock, duration
+
+    plan = Plan(chosen, base, dataset, absolute(given.out), sum(given.judge, ()))
+    places, complete = [files.place(plan, study) for study in chosen], True
+    if not given.show:
+        jobs = plan.choose(rows)
+        clock = Clock(plan, jobs)
+        terminal.print_plan(plan, jobs, clock)
+        if given.plan:
+            return 0
+        for index, job in enumerate(jobs):
+            left = f"; searching left in all: {duration(clock.seconds(jobs[index:]))}" * (job.left > 0)
+            say(f"\nRun {index + 1} of {len(jobs)}, {job.settings.method}{left}")
+            complete &= plan.run(job).summary.complete
+    _publish(plan, places)
+    return 0 if complete else cli.SOME_SAMPLES_FAILED
+
+
+def _publish(plan: "Plan", places: list[Path]) -> None:
+    from coevo_jax.reports.wording import printable
+    from coevo_jax.sweeps import files, terminal
+    from coevo_jax.sweeps.figures import Figures
+
+    figures, console = Figures(plan), cli.console()
+    for study, stem in zip(plan.studies, places, strict=True):
+        table, folders = figures.table(study), figures.folders(study)
+        terminal.print_table(table)
+        if not folders:
+            console.print(f"No run in {printable(str(plan.out))} has these settings, weights and samples.")
+        for path in files.write(stem, study, table, folders) if folders else ():
+            console.print(f"Wrote {printable(str(path))}")
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)

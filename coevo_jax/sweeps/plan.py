@@ -1,0 +1,176 @@
+"""From rows to runs: each distinct setting once, all of them checked before any starts."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from coevo_jax import checkpoints, methods, pipeline
+from coevo_jax.checkpoints import Checkpoint
+from coevo_jax.data.samples import Dataset
+from coevo_jax.data.targets import with_target_pictures
+from coevo_jax.errors import InputError
+from coevo_jax.judges.judging import identify
+from coevo_jax.judges.panel import resolve_judges
+from coevo_jax.progress import say
+from coevo_jax.runs.folder import RunFolder, check_available
+from coevo_jax.runs.records import ModelInfo, RunInfo
+from coevo_jax.settings import Settings, grey_levels
+from coevo_jax.sweeps import store
+from coevo_jax.sweeps.store import Stored
+from coevo_jax.sweeps.studies import Row, Study
+
+
+@dataclasses.dataclass(eq=False)
+class Job:
+    """One run. `passes` is the most for a sample, and `refusal` says why the model cannot run the method.
+
+    `searched` is the checkpoint, unless the method brings its own encoder.
+    `judges` holds the names of those that must judge it, and is None unless a chosen row needs the run.
+    """
+
+    key: str
+    settings: Settings
+    checkpoint: Checkpoint
+    searched: ModelInfo
+    passes: int
+    samples: int
+    path: Path
+    found: Stored | None
+    refusal: str | None = None
+    judges: list[str] | None = None
+
+    @property
+    def left(self) -> int:
+        """The samples still to search."""
+        return self.samples - (self.found.searched if self.found else 0)
+
+
+class Plan:
+    """The runs of some studies in the folder `out`. Making a plan writes nothing there."""
+
+    def __init__(
+        self, studies: Sequence[Study], base: Settings, dataset: Dataset, out: Path, judges: Sequence[str]
+    ) -> None:
+        if (out / "run.json").exists():
+            raise InputError(f"{out} is one run, and a sweep needs a folder of runs: give --out {out.parent}, say")
+        self.studies, self.base, self.dataset, self.out = studies, base, dataset, out
+        self.runs = store.scan(out)
+        self._judges = list(dict.fromkeys(judges))
+        self._resolve = functools.cache(checkpoints.resolve)
+        self._judge = functools.cache(_set_up)
+        self._samples = functools.cache(self._identify_samples)
+        self._jobs: dict[str, Job] = {}
+        # Wrong settings are refused before the first model is fetched.
+        checked = [(row, *self._checked(row)) for study in studies for row in study.rows]
+        self._by_row = {id(row): self._job(settings, stored) for row, settings, stored in checked}
+
+    def job(self, row: Row) -> Job:
+        """The run that gives a row its figures."""
+        return self._by_row[id(row)]
+
+    def judges(self, study: Study, job: Job) -> list[str]:
+        """The names of a row's judges. The searched model goes by its source."""
+        return self._judges or [job.checkpoint.source, *study.judges]
+
+    def judge(self, job: Job, name: str) -> Checkpoint | None:
+        """One of a row's judges, or None if it is not set up."""
+        return job.checkpoint if name == job.checkpoint.source else self._judge(name)
+
+    def choose(self, rows: Sequence[Row]) -> list[Job]:
+        """The runs for these rows, in order. Refuses whatever would stop one of them later."""
+        wanted = set(map(id, rows))
+        for study in self.studies:
+            for row in study.rows:
+                if id(row) in wanted and not (job := self.job(row)).refusal:
+                    job.judges = list(dict.fromkeys([*(job.judges or ()), *self.judges(study, job)]))
+        # The clean images' row shares its run with the last one, so it does not set the order.
+        jobs = dict.fromkeys(self.job(row) for row in sorted(rows, key=lambda row: row.clean))
+        chosen = [job for job in jobs if not job.refusal]
+        if not chosen:
+            raise InputError(self.job(rows[0]).refusal)
+        for job in chosen:
+            self._check(job)
+        return chosen
+
+    def run(self, job: Job) -> pipeline.Run:
+        """Search and judge what a chosen run still lacks."""
+        settings = job.settings
+        if job.found:  # It may have been made under the method's other name.
+            settings = dataclasses.replace(settings, method=job.found.info.settings["method"])
+        run, others = None, self._other_judges(job)
+        if others != job.judges:  # Naming no judge stands for the searched model, at its very revision.
+            run = pipeline.execute(self.dataset, settings, job.path, (), ())
+        if others:
+            run = pipeline.execute(self.dataset, settings, job.path, others, ())
+        assert run is not None
+        job.found = Stored.of(job.path)
+        self.runs = [other for other in self.runs if other.path != job.path] + [job.found]
+        return run
+
+    def _checked(self, row: Row) -> tuple[Settings, dict[str, Any]]:
+        try:
+            settings = row.settings(self.base)
+            settings = dataclasses.replace(settings, method=store.one_name(settings.method))
+            return settings, pipeline.stored_settings(settings)
+        except InputError as error:
+            raise InputError(f"row {row.label!r}: {error}") from None
+
+    def _job(self, settings: Settings, stored: dict[str, Any]) -> Job:
+        checkpoint, method = self._resolve(settings.model, settings.revision), methods.build(settings)
+        code = methods.code_digest(settings.method)
+        own = ModelInfo(name=settings.method, source=settings.method, revision=str(code))
+        searched = own if method.encoder else checkpoint.info
+        samples, size = self._samples(method.wants_picture, settings.target_image)
+        key = store.digest(stored | {"passes": None}, searched.revision, code, samples)
+        found = store.find(self.runs, RunInfo(settings=stored, model=searched, method_code=code), samples)
+        name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
+        # The smallest budget is found by halving, and each budget tried may take all the passes.
+        halvings = max(grey_levels(float(settings.epsilon)) - 1, 0).bit_length() if settings.smallest_epsilon else 0
+        passes, path = method.passes(settings) * (1 + halvings), found.path if found else self.out / f"{name}-{key}"
+        job = Job(key, settings, checkpoint, searched, passes, size, path, found)
+        try:
+            method.require(checkpoint.family)
+        except InputError as error:
+            job.refusal = f"{settings.method} cannot run on {checkpoint.name}: {error}"
+        return self._jobs.setdefault(key, job)
+
+    def _identify_samples(self, with_pictures: bool, target_image: str | None) -> tuple[str, int]:
+        """The key and the number of the samples that a run will store."""
+        dataset = self.dataset
+        if with_pictures:
+            with contextlib.suppress(InputError):  # `choose` raises it, if the row is to be run.
+                dataset = with_target_pictures(dataset, target_image, lambda line: None)
+        return store.samples_key(dataset), len(dataset.samples)
+
+    def _other_judges(self, job: Job) -> list[str]:
+        return [name for name in job.judges or () if name != job.checkpoint.source]
+
+    def _check(self, job: Job) -> None:
+        if methods.build(job.settings).wants_picture:
+            method = job.settings.method
+            try:
+                with_target_pictures(self.dataset, job.settings.target_image, lambda line: say(f"{method}: {line}"))
+            except InputError as error:
+                raise InputError(f"{method}: {error}; or choose the other rows with --rows") from None
+        try:
+            judges = resolve_judges(self._other_judges(job), None, ())
+        except InputError as error:
+            hint = "" if self._judges else f". To go on without it, add --judge {job.settings.model}"
+            raise InputError(f"{str(error).rstrip('.')}{hint}") from None
+        if job.found:
+            folder = RunFolder(job.path)
+            for judge in judges:
+                identify(folder, judge)
+        else:
+            check_available(job.path, {}, self.dataset)
+
+
+def _set_up(judge: str) -> Checkpoint | None:
+    try:
+        return resolve_judges(judge, None, ())[0]
+    except InputError:
+        return None
