@@ -98,3 +98,47 @@ def image_side(key, x, mask, evaluate, size, steps, epsilon, alpha, mu, phi, evo
         fitness(delta)
     best, delta = max(seen, key=lambda one: one[0])  # Eq. 18
     return delta, [*curve, best]
+
+
+def de_generation(key, parents, stepped, mask, weight, crossover):
+    """Storn and Price's selection and then rand/1/bin. Gives trials with momenta, and the survivors' fitness."""
+    size, keys, survivors, trials = len(stepped.fitness), jax.random.split(key, 3), [], []
+    for i in range(size):
+        winner = stepped if stepped.fitness[i] >= parents.fitness[i] else parents
+        survivors.append(
+            [np.array(part[i]) for part in (winner.population.delta, winner.population.momentum, winner.fitness)]
+        )
+    lots = np.asarray(jax.random.uniform(keys[0], (size, size - 1), np.float64))
+    draws = np.asarray(jax.random.uniform(keys[1], (size, *mask.shape), np.float64))
+    free = np.argwhere(mask)
+    forced = np.asarray(jax.random.randint(keys[2], (size, 1), 0, len(free)))[:, 0]
+    for i, (x, m, _) in enumerate(survivors):
+        a, b, c = ((i + 1 + j) % size for j in np.argsort(lots[i])[:3])
+        assert len({i, a, b, c}) == 4
+        x, m = x.copy(), m.copy()
+        for place in np.ndindex(mask.shape):
+            if draws[i][place] < crossover or place == tuple(free[forced[i]]):
+                x[place] = survivors[a][0][place] + weight * (survivors[b][0][place] - survivors[c][0][place])
+                m[place] = survivors[a][1][place]
+        trials.append((x, m))
+    return np.array(trials), [fitness for *_, fitness in survivors]
+
+
+class Swarm:
+    """Kennedy and Eberhart's update, with inertia."""
+
+    def __init__(self, size, shape, inertia, pull):
+        self.velocity, self.seen = np.zeros((size, *shape)), [[] for _ in range(size)]
+        self.inertia, self.pull = inertia, pull
+
+    def fly(self, key, before, after):
+        for i, seen in enumerate(self.seen):
+            seen += [(float(one.fitness[i]), np.asarray(one.population.delta[i])) for one in (before, after)]
+        bests = [max(seen, key=lambda one: one[0]) for seen in self.seen]
+        leader = max(bests, key=lambda one: one[0])[1]
+        r1, r2 = np.asarray(jax.random.uniform(key, (2, *self.velocity.shape), np.float64))
+        places = np.asarray(after.population.delta)
+        for i, x in enumerate(places):
+            pulls = r1[i] * (bests[i][1] - x) + r2[i] * (leader - x)
+            self.velocity[i] = self.inertia * self.velocity[i] + self.pull * pulls
+        return places + self.velocity

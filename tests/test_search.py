@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import jax
 import jax.numpy as jnp
@@ -7,14 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax.objectives.alignment import Alignment
+from coevo_jax.objectives import Alignment, Names
 from coevo_jax.search import (
     Batching,
     Bounds,
+    De,
     Minimise,
     Objective,
     Operator,
+    Population,
+    Pso,
     Rcga,
+    Scored,
     SignStep,
     Strategy,
     TextEvolution,
@@ -42,13 +47,17 @@ def encode(x, weights):
     return weights[1] @ jnp.tanh(weights[0] @ x.ravel())
 
 
-def toy_loss(delta, x, weights, loss):
-    return loss(encode(x + delta, weights))
+def seen(pooled):
+    return types.SimpleNamespace(pooled=pooled)
+
+
+def toy_loss(delta, x, weights, goal):
+    return Alignment()(seen(encode(x + delta, weights)), goal)
 
 
 def toy_objective(seed):
     x, weights, source, target = toy(seed)
-    return x, Minimise(toy_loss, (x, weights, Alignment(text=None)(KEY, source, target, source)))
+    return x, Minimise(toy_loss, (x, weights, Alignment(text=None).prepare(KEY, Names(source, target), None)))
 
 
 def box_mask(top=1, left=1, height=3, width=4):
@@ -63,7 +72,7 @@ def test_the_compiled_search_equals_the_equations(size, chunk):
         x, weights, source, target = toy(size, np.float64)
         mask, epsilon, clean = box_mask().astype(np.float64), 32 / 255, np.asarray(encode(x, weights))
         text_key, image_key = jax.random.split(jax.random.key(size))
-        loss = Alignment(0.2, TextEvolution(population=max(size, 3)))(text_key, source, target, clean)
+        loss = Alignment(0.2, TextEvolution(max(size, 3))).prepare(text_key, Names(source, target), seen(clean))
         strategy = Strategy(size, SignStep(), Rcga() if size > 1 else None)
         objective, bounds = Minimise(toy_loss, (x, weights, loss)), Bounds.around(x, epsilon, mask)
         result = search(image_key, objective, bounds, strategy, steps=12, batching=Batching(chunk))
@@ -88,10 +97,13 @@ def test_the_compiled_search_equals_the_equations(size, chunk):
     epsilon=st.floats(0, 1, width=32),
     step=st.floats(0, 4),
     mutation=st.floats(0, 2),
+    operator=st.sampled_from([Rcga, De, Pso]),
 )
-def test_proposition_1_every_candidate_is_feasible_and_the_best_never_falls(seed, box, epsilon, step, mutation):
+def test_proposition_1_every_candidate_is_feasible_and_the_best_never_falls(
+    seed, box, epsilon, step, mutation, operator
+):
     (x, objective), mask, key = toy_objective(seed), box_mask(*box), jax.random.key(seed)
-    bounds, strategy = Bounds.around(x, epsilon, mask), Strategy(7, SignStep(step), Rcga(mutation))
+    bounds, strategy = Bounds.around(x, epsilon, mask), Strategy(7, SignStep(step), operator(mutation))
     state, curve = initial_state(key, objective, bounds, strategy), []
     for _ in range(6):
         for delta in np.asarray(state.population.delta), np.asarray(state.best_delta):
@@ -112,6 +124,43 @@ def test_negatives_stay_in_their_ball(seed, radius):
     )
     assert negatives.shape == (9, 8)
     assert np.linalg.norm(negatives - source, axis=1).max() <= radius + 1e-5
+
+
+def measured(random, size):
+    delta, momentum = random.uniform(-0.1, 0.1, (2, size, *SHAPE)) * box_mask()
+    return Scored(Population(jnp.asarray(delta), jnp.asarray(momentum)), jnp.asarray(random.normal(size=size)))
+
+
+@pytest.mark.parametrize(("size", "crossover"), [(4, 0.9), (9, 0.9), (5, 0.0)])
+def test_a_generation_of_de_equals_the_reference(size, crossover):
+    with jax.enable_x64():
+        random, bounds = np.random.default_rng(size), Bounds.around(np.full(SHAPE, 0.5), 0.1, box_mask())
+        parents, before, after = (measured(random, size) for _ in range(3))
+        trials, survivors = De(0.5, crossover)(KEY, before, after, parents, bounds)
+        wanted, fitness = reference.de_generation(KEY, parents, after, box_mask(), 0.5, crossover)
+    np.testing.assert_allclose(np.stack([trials.delta, trials.momentum], axis=1), wanted, rtol=0, atol=1e-12)
+    np.testing.assert_array_equal(survivors.fitness, fitness)
+    if not crossover:
+        assert (np.asarray(trials.delta) != survivors.population.delta).sum(axis=(1, 2, 3)).tolist() == [1] * size
+
+
+def test_generations_of_pso_equal_the_reference():
+    with jax.enable_x64():
+        random, swarm = np.random.default_rng(0), reference.Swarm(5, SHAPE, 0.7, 1.5)
+        memory = Pso().init(measured(random, 5).population)
+        for key in jax.random.split(KEY, 3):
+            before, after = measured(random, 5), measured(random, 5)
+            flown, memory = Pso()(key, before, after, memory, None)
+            np.testing.assert_allclose(flown.delta, swarm.fly(key, before, after), rtol=0, atol=1e-12)
+            np.testing.assert_array_equal(flown.momentum, after.population.momentum)
+
+
+def test_pso_remembers_its_first_population():
+    first, stepped = (measured(np.random.default_rng(seed), 3).population for seed in (0, 1))
+    before, after = Scored(first, -jnp.array([100.0, 400, 0])), Scored(stepped, -jnp.array([50.0, 500, 30]))
+    _, (_, bests) = Pso()(KEY, before, after, Pso().init(first), None)
+    assert bests.fitness.tolist() == [-50, -400, 0]
+    np.testing.assert_array_equal(bests.population.delta[2], first.delta[2])
 
 
 def test_pieces_of_any_length_give_the_whole_search():
@@ -153,7 +202,7 @@ def test_a_constant_objective_is_reported():
     assert not search(KEY, Minimise(lambda delta: 0 * delta.sum()), bounds, steps=2).responded
 
 
-@pytest.mark.parametrize("strategy", [Strategy(), Strategy(population=1, operator=None)])
+@pytest.mark.parametrize("strategy", [Strategy(), Strategy(operator=De()), Strategy(population=1, operator=None)])
 def test_the_passes_counted_are_the_passes_run(strategy):
     calls = []
 
@@ -229,3 +278,41 @@ def test_wrong_arguments_are_named():
         Bounds.around(4.6 * x - 2, 0.1)
     with pytest.raises(ValueError, match="8/255"):
         Bounds.around(x, 8)
+
+
+@pytree
+class Shrinking(Operator):
+    def __call__(self, key, before, after, memory, constraint):
+        return jax.tree.map(lambda genes: genes[1:], after.population), memory
+
+
+@pytree
+class Halving(SignStep):
+    def __call__(self, candidate, gradient, progress, constraint):
+        return Population(candidate.delta.astype(jnp.float16), candidate.momentum)
+
+
+@pytree
+class Wordy(Rcga):
+    mode: str = "fast"
+
+
+@pytest.mark.parametrize(
+    ("parts", "loss", "message"),
+    [
+        (
+            {"operator": Shrinking()},
+            jnp.sum,
+            r"Shrinking must give .*float32\[9, 5, 6, 3\].*not .*float32\[8, 5, 6, 3\]",
+        ),
+        ({"step": Halving()}, jnp.sum, r"Halving must give the candidate .*not .*float16\[5, 6, 3\]"),
+        ({"operator": Operator()}, jnp.sum, "Operator is no pytree.*@pytree"),
+        ({"operator": Rcga}, jnp.sum, r"an instance, Rcga\(\)"),
+        ({"operator": Wordy()}, jnp.sum, r"Wordy.mode is a str.*static\(\)"),
+        ({}, jnp.ravel, r"ravel must give the loss as one float, not float32\[90\]"),
+        ({}, jnp.argmax, r"argmax must give the loss as one float, not int32\[\]"),
+    ],
+)
+def test_a_wrong_part_is_named_with_its_shape_or_type(parts, loss, message):
+    with pytest.raises(TypeError, match=message):
+        search(KEY, Minimise(loss), Bounds.around(toy(0)[0], 0.1), Strategy(**parts), steps=1)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from coevo_jax.search import checks
 from coevo_jax.search.batching import Batching
 from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.objective import Objective
@@ -23,12 +24,14 @@ from coevo_jax.search.trees import pytree, static
 class Strategy:
     """How the image side searches. The defaults are the paper's.
 
-    Without an operator each candidate follows its own trajectory, and no pass is spent on selection.
+    Without an operator each candidate follows its own trajectory, and no pass is spent on selection. `noise` is the
+    share of the budget that the random start spans; 0 starts from the clean image.
     """
 
     population: int = static(default=9)
     step: StepRule = SignStep()
     operator: Operator | None = Rcga()
+    noise: float = 1.0
 
     def passes(self, steps: int) -> int:
         """Forward and backward runs of the objective in a search of `steps` generations."""
@@ -61,13 +64,15 @@ class Result:
     responded: Array
 
 
-def initial_state(key: Array, objective: Objective, constraint: Constraint, strategy: Strategy) -> State:
-    """Eqs. 9 and 10."""
+def initial_state(
+    key: Array, objective: Objective, constraint: Constraint, strategy: Strategy, start: ArrayLike = 0
+) -> State:
+    """Eqs. 9 and 10, around `start`."""
     operator = strategy.operator
     smallest = 1 if operator is None else operator.smallest_population
     if strategy.population < smallest:
         raise ValueError(f"the population must be at least {smallest}, not {strategy.population}")
-    population = random_population(jax.random.fold_in(key, 0), strategy.population, constraint)
+    population = random_population(jax.random.fold_in(key, 0), strategy.population, constraint, start, strategy.noise)
     return State(
         generation=jnp.zeros((), jnp.int32),
         population=population,
@@ -88,15 +93,17 @@ def advance(
     state: State,
     steps: ArrayLike,
     length: int,
+    enough: ArrayLike | None = None,
 ) -> tuple[State, Array]:
     """Run a search of `steps` generations on for `length` turns, and return the best fitness after each.
 
     Turn number `steps` only measures the final population, and later turns do nothing. `steps` is data, so one
-    compiled program serves searches of any length.
+    compiled program serves searches of any length. On trajectories without an operator, a candidate whose fitness is
+    above `enough` is spared its backward pass.
     """
 
-    def descend(state: State) -> tuple[State, Scored]:
-        fitness, gradient, state_gradient = batching.map(_differentiate, *_inputs(state))
+    def descend(state: State, enough: ArrayLike | None = None) -> tuple[State, Scored]:
+        fitness, gradient, state_gradient = batching.map(_differentiate, *_inputs(state, enough))
         before = _scored(state, fitness)
         usable = jnp.isfinite(gradient).reshape(len(gradient), -1).all(axis=1)
         gradient, state_gradient = jax.tree.map(
@@ -104,11 +111,13 @@ def advance(
         )
         progress = state.generation.astype(gradient.dtype) / steps
         moved = jax.vmap(lambda one, slope: strategy.step(one, slope, progress, constraint))(state.population, gradient)
-        mean_gradient = jax.tree.map(lambda values: values.mean(axis=0), state_gradient)
+        checks.same_arrays(strategy.step, "the candidate", moved, state.population, batched=True)
+        adapted = objective.update(state.objective_state, jax.tree.map(lambda x: x.mean(axis=0), state_gradient))
+        checks.same_arrays(objective.update, "the state", adapted, state.objective_state)
         return dataclasses.replace(
             _keep_best(state, before),
             population=_project(moved),
-            objective_state=objective.update(state.objective_state, mean_gradient),
+            objective_state=adapted,
             responded=state.responded | gradient.any(),
         ), before
 
@@ -121,14 +130,18 @@ def advance(
 
     def turn(state: State) -> State:
         last = state.generation == steps
-        state, before = jax.lax.cond(last, rest, descend, state)
-        if strategy.operator is None:
+        if strategy.operator is None and enough is not None:
+            state, _ = descend(state, jnp.where(last, -jnp.inf, enough))
+        elif strategy.operator is None:
             # The next gradient measures the step anyway.
-            state, _ = jax.lax.cond(last, measure, rest, state)
+            state, _ = jax.lax.cond(last, measure, descend, state)
         else:
+            state, before = jax.lax.cond(last, rest, descend, state)
             state, after = measure(state)
             turn_key = jax.random.fold_in(key, state.generation + 1)
-            population, memory = strategy.operator(turn_key, before, after, state.memory, constraint)
+            bred = strategy.operator(turn_key, before, after, state.memory, constraint)
+            checks.same_arrays(strategy.operator, "(population, memory)", bred, (state.population, state.memory))
+            population, memory = bred
             state = dataclasses.replace(state, population=_project(population), memory=memory)
         return dataclasses.replace(state, generation=state.generation + 1)
 
@@ -136,8 +149,8 @@ def advance(
         state = jax.lax.cond(state.generation <= steps, turn, lambda state: state, state)
         return state, state.best_fitness
 
-    def _inputs(state: State) -> tuple[Any, Array]:
-        return (objective, state.objective_state), state.population.delta
+    def _inputs(state: State, *more: Any) -> tuple[Any, Array]:
+        return (objective, state.objective_state, *more), state.population.delta
 
     def _project(population: Population) -> Population:
         return Population(constraint.project(population.delta), population.momentum)
@@ -145,7 +158,6 @@ def advance(
     return jax.lax.scan(turn_if_due, state, length=length)
 
 
-@functools.partial(jax.jit, static_argnames="steps")
 def search(
     key: Array,
     objective: Objective,
@@ -156,6 +168,14 @@ def search(
     batching: Batching = Batching(),  # noqa: B008
 ) -> Result:
     """A whole image-side search as one compiled program. It works under your own `jit` and `vmap`."""
+    checks.pytrees(objective, constraint, strategy.step, strategy.operator)
+    return _search(key, objective, constraint, strategy, steps, batching)
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def _search(
+    key: Array, objective: Objective, constraint: Constraint, strategy: Strategy, steps: int, batching: Batching
+) -> Result:
     state = initial_state(key, objective, constraint, strategy)
     state, curve = advance(key, objective, constraint, strategy, batching, state, steps, steps + 1)
     return Result(state.best_delta, state.best_fitness, curve, state.responded)
@@ -163,13 +183,20 @@ def search(
 
 def _fitness(shared: tuple[Objective, Any], delta: Array) -> Array:
     objective, state = shared
-    return objective(delta, state)[1]
+    return objective.fitness(delta, state)
 
 
-def _differentiate(shared: tuple[Objective, Any], delta: Array) -> tuple[Array, Array, Any]:
-    objective, state = shared
-    (gradient, state_gradient), fitness = jax.grad(objective, argnums=(0, 1), has_aux=True)(delta, state)
-    return fitness, gradient, state_gradient
+def _differentiate(shared: tuple[Objective, Any, Array | None], delta: Array) -> tuple[Array, Array, Any]:
+    objective, state, enough = shared
+    loss, backward, fitness = jax.vjp(functools.partial(_checked, objective), delta, state, has_aux=True)
+    if enough is None:
+        return fitness, *backward(jnp.ones_like(loss))
+    zeros = jax.tree.map(jnp.zeros_like, (delta, state))
+    return fitness, *jax.lax.cond(fitness > enough, lambda: zeros, lambda: backward(jnp.ones_like(loss)))
+
+
+def _checked(objective: Objective, delta: Array, state: Any) -> tuple[Array, Array]:
+    return checks.loss_and_fitness(objective, objective(delta, state))
 
 
 def _scored(state: State, fitness: Array) -> Scored:

@@ -5,6 +5,7 @@ from typing import Any
 
 from jax import Array
 
+from coevo_jax.search import checks
 from coevo_jax.search.trees import pytree, static
 
 
@@ -23,6 +24,10 @@ class Objective:
         """For one candidate, the loss to descend and the fitness to rank by. Both are scalars."""
         raise NotImplementedError
 
+    def fitness(self, delta: Array, state: Any) -> Array:
+        """The fitness alone, for the selection. Where it needs a pass of its own, `__call__` may give NaN for it."""
+        return self(delta, state)[1]
+
     def update(self, state: Any, gradient: Any) -> Any:
         """The next state, given the gradient of the population's mean loss with respect to this one."""
         return state
@@ -37,4 +42,4 @@ class Minimise(Objective):
 
     def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
         loss = self.function(delta, *self.arguments)
-        return loss, -loss
+        return checks.scalar(self, "the loss", loss), -loss

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from coevo_jax.search.constraints import Constraint
@@ -36,9 +37,11 @@ def uniform(key: Array, size: int, constraint: Constraint) -> Array:
     return radius * jax.random.uniform(key, (size, *radius.shape), radius.dtype, -1, 1)
 
 
-def random_population(key: Array, size: int, constraint: Constraint) -> Population:
+def random_population(
+    key: Array, size: int, constraint: Constraint, centre: ArrayLike = 0, spread: float = 1
+) -> Population:
     """A feasible uniform start without momentum (Eqs. 2 and 9)."""
-    delta = constraint.project(uniform(key, size, constraint))
+    delta = constraint.project(centre + spread * uniform(key, size, constraint))
     return Population(delta, jnp.zeros_like(delta))
 
 

@@ -42,3 +42,8 @@ class SignStep:
         momentum = self.momentum * candidate.momentum + gradient / (mean + self.stabiliser)
         size = optax.cosine_decay_schedule(self.size, decay_steps=1, alpha=self.final)(progress)
         return Population(candidate.delta - size * constraint.radius * jnp.sign(momentum), momentum)
+
+
+@pytree
+class LevelStep(SignStep):
+    """To be tuned."""
