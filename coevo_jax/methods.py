@@ -1,74 +1,153 @@
 """Each named method, as a choice of loss, step rule, operator and region around the one loop."""
 
 import dataclasses
+import hashlib
+import pkgutil
+import sys
 from collections.abc import Callable
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from coevo_jax.errors import InputError
-from coevo_jax.objectives.alignment import Alignment
-from coevo_jax.search import Rcga, SignStep, Strategy, TextEvolution
-from coevo_jax.settings import Settings
+from coevo_jax.models.own import OwnEncoder
+from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
+from coevo_jax.search import De, LevelStep, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
+from coevo_jax.settings import MAX_STEPS, Settings
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """Everything that tells one method from another."""
+    """Everything that tells one method from another. The defaults are the paper's.
 
-    loss: Alignment
-    strategy: Strategy
+    Attributes:
+        encoder: Makes an encoder to search in place of `--model`, which then only judges.
+    """
+
+    loss: Loss = Alignment()  # noqa: RUF009
+    strategy: Strategy = Strategy()  # noqa: RUF009
     region: Literal["box", "whole"] = "box"
+    encoder: Callable[[], OwnEncoder] | None = None
+
+    def replace(self, **parts: Any) -> "Method":
+        """This method with other fields, its own or its strategy's: `replace(operator=De(), region="whole")`."""
+        own = {field.name: parts.pop(field.name) for field in dataclasses.fields(self) if field.name in parts}
+        method = dataclasses.replace(self, **own)
+        return dataclasses.replace(method, strategy=dataclasses.replace(method.strategy, **parts))
+
+    @property
+    def wants_picture(self) -> bool:
+        """Whether each sample needs a picture of its target."""
+        return isinstance(self.loss, MatchPicture)
+
+    def steps(self, settings: Settings) -> int:
+        """The generations: `--steps`, or as many as `--passes` pays for."""
+        if settings.passes is None:
+            return settings.steps
+        least = self._passes(1)
+        if settings.passes < least:
+            raise InputError(
+                f"--passes {settings.passes} is too few: one generation of {settings.method} takes {least}"
+            )
+        return min(1 + (settings.passes - least) // (least - self._passes(0)), MAX_STEPS)
+
+    def passes(self, settings: Settings) -> int:
+        """The most passes that a sample takes at one budget."""
+        return self._passes(self.steps(settings))
+
+    def _passes(self, steps: int) -> int:
+        return self.strategy.passes(steps) + 2 + self.wants_picture  # The clean and the saved image are measured too.
+
+    def require(self, family: str) -> None:
+        """Refuse a model that lacks what the loss reads."""
+        self.loss.require("own" if self.encoder else family)
 
 
 def _coevo(settings: Settings) -> Method:
     epsilon, step_size = float(settings.epsilon), float(settings.step_size or 0)
     step = SignStep(step_size / epsilon if epsilon else 0.0, settings.momentum, stabiliser=settings.stabiliser)
-    text = TextEvolution(
-        settings.text_population, settings.text_steps, settings.text_radius, settings.text_mutation, settings.beta
-    )
-    return Method(
-        Alignment(settings.negative_weight, text), Strategy(settings.population, step, Rcga(settings.mutation))
-    )
+    strategy = Strategy(settings.population, step, Rcga(settings.mutation))
+    return Method(Alignment(settings.negative_weight, _text(settings)), strategy)
 
 
-def _fixed_text(method: Method) -> Method:
-    return dataclasses.replace(method, loss=dataclasses.replace(method.loss, text=None))
+def _text(s: Settings) -> TextEvolution:
+    return TextEvolution(s.text_population, s.text_steps, s.text_radius, s.text_mutation, s.beta)
 
 
-def _one_trajectory(method: Method) -> Method:
-    return dataclasses.replace(method, strategy=dataclasses.replace(method.strategy, population=1, operator=None))
-
-
-def _whole(method: Method) -> Method:
-    return dataclasses.replace(method, region="whole")
-
-
-def _pgd_box(settings: Settings) -> Method:
-    return _one_trajectory(_fixed_text(_coevo(dataclasses.replace(settings, momentum=0.0))))
+def _alone(settings: Settings, loss: Loss, region: str, **step: float) -> Method:
+    """One trajectory."""
+    coevo = _coevo(settings)
+    rule: Any = coevo.strategy.step
+    return coevo.replace(loss=loss, region=region, population=1, operator=None, step=dataclasses.replace(rule, **step))
 
 
 METHODS: dict[str, Callable[[Settings], Method]] = {
     "coevo": _coevo,
-    "pgd": lambda settings: _whole(_pgd_box(settings)),
-    "pgd-box": _pgd_box,
-    "text-ec": lambda settings: _one_trajectory(_coevo(settings)),
-    "image-ec": lambda settings: _fixed_text(_coevo(settings)),
-    "coevo-nobox": lambda settings: _whole(_coevo(settings)),
+    "pgd": lambda s: _alone(s, Alignment(s.negative_weight, None), "whole", momentum=0.0),
+    "pgd-box": lambda s: _alone(s, Alignment(s.negative_weight, None), "box", momentum=0.0),
+    "text-ec": lambda s: _alone(s, _coevo(s).loss, "box"),
+    "image-ec": lambda s: _coevo(s).replace(loss=Alignment(s.negative_weight, None)),
+    "coevo-nobox": lambda s: _coevo(s).replace(region="whole"),
+    "coevo-de": lambda s: _coevo(s).replace(operator=De(s.de_weight, s.de_crossover)),
+    "coevo-pso": lambda s: _coevo(s).replace(operator=Pso(s.pso_inertia, s.pso_pull, s.pso_pull)),
+    "coevo-lora": lambda s: _coevo(s).replace(loss=Lora(s.negative_weight, _text(s), s.lora_share, s.lora_rate)),
+    "craft": lambda s: _alone(s, Craft(s.craft_margin), "box", momentum=0.0, final=1.0),
+    "mf-it": lambda s: _alone(s, MatchCaption(), "whole"),
+    "mf-ii": lambda s: _alone(s, MatchPicture(), "whole"),
+    "mix-attack": lambda s: _alone(s, MixNames(), "whole"),
+    "attack-bard": lambda s: _alone(s, TaskLoss("ic"), "whole"),
+    "tlm-ic": lambda s: _alone(s, TaskLoss("ic"), "whole"),
+    "tlm-od": lambda s: _alone(s, TaskLoss("od"), "whole"),
+    "tlm-rc": lambda s: _alone(s, TaskLoss("rc"), "whole"),
+    "tlm-ol": lambda s: _alone(s, TaskLoss("ol"), "whole"),
+    "joint": lambda s: Method(Joint(), Strategy(1, LevelStep(), None, noise=0.0)),
 }
 
 
 def build(settings: Settings) -> Method:
     """The method that checked settings name."""
-    if settings.method not in METHODS:
-        raise InputError(f"unknown --method {settings.method!r}: choose one of {', '.join(METHODS)}")
-    method = METHODS[settings.method](settings)
-    operator, text = method.strategy.operator, method.loss.text
+    name = settings.method
+    if name not in METHODS and ":" not in name:
+        raise InputError(f"unknown --method {name!r}: choose one of {', '.join(METHODS)}, or your own as MODULE:NAME")
+    method = METHODS[name](settings) if name in METHODS else _own(settings)
+    operator, text = method.strategy.operator, getattr(method.loss, "text", None)
     for option, size, smallest in (
         ("--population", method.strategy.population, operator.smallest_population if operator else 1),
         ("--text-population", settings.text_population, Rcga.smallest_population if text else 1),
     ):
         if size < smallest:
-            raise InputError(
-                f"{option} {size} is too small: {settings.method} needs {smallest} or more, "
-                "for two elites and their offspring"
-            )
-    return dataclasses.replace(method, region=settings.region or method.region)
+            raise InputError(f"{option} {size} is too small: {name} needs {smallest} or more")
+    if settings.smallest_epsilon and not method.loss.stops:
+        raise InputError(
+            f"--smallest-epsilon needs a method that knows when it has succeeded, such as joint, not {name}"
+        )
+    return method.replace(region=settings.region or method.region)
+
+
+def code_digest(name: str) -> str | None:
+    """A digest of the file of a user's method, which `build` has imported. None for ours."""
+    if name in METHODS:
+        return None
+    return hashlib.sha256(Path(str(sys.modules[name.partition(":")[0]].__file__)).read_bytes()).hexdigest()
+
+
+def _own(settings: Settings) -> Method:
+    """NAME is a `Method`, or a function from the settings to one."""
+    name, module = settings.method, settings.method.partition(":")[0]
+    if module == "__main__" or module.endswith(".py") or "/" in module:
+        raise InputError(
+            f"--method {name}: MODULE is what follows `import`, for a file of its own in the working folder or on "
+            "PYTHONPATH. For NAME in mine.py, write mine:NAME"
+        )
+    try:
+        found = pkgutil.resolve_name(name)
+        method = found(settings) if callable(found) else found
+        if not isinstance(method, Method):
+            raise checks.PartError(f"it must be a Method or a function that returns one, not {checks.name_of(method)}")
+        checks.pytrees(method.loss, method.strategy.step, method.strategy.operator)
+        if not isinstance(method.loss, Loss):
+            raise checks.PartError(f"its loss, {checks.name_of(method.loss)}, must be a subclass of Loss")
+        if method.region not in ("box", "whole"):
+            raise checks.PartError(f"its region must be 'box' or 'whole', not {method.region!r}")
+    except Exception as error:  # The user's code may raise anything.
+        raise InputError(f"--method {name}: {checks.explained(error)}") from error
+    return method

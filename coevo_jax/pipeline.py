@@ -15,11 +15,13 @@ from coevo_jax.converted import ensure_converted, read_tokenizer
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import as_pixels, load_image, save_png
 from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sample_id
+from coevo_jax.data.targets import with_target_pictures
+from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.judges.panel import Names, check_defences, judge_all, resolve_judges
 from coevo_jax.progress import say
 from coevo_jax.runs.folder import RunFolder, check_available
-from coevo_jax.runs.records import Record, RunInfo, versions
+from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
 from coevo_jax.scoring.summary import Summary
 from coevo_jax.searching import reopen, search_run
 from coevo_jax.settings import Settings
@@ -99,6 +101,14 @@ def one_image(
     return Dataset(samples=[sample]), unsaved
 
 
+def stored_settings(settings: Settings) -> dict[str, Any]:
+    """Checked settings as `run.json` holds them. The weights are compared by their revision, however they are named."""
+    method = methods.build(settings)
+    # A sample keeps its own picture's path.
+    resolved = dataclasses.replace(settings, region=method.region, steps=method.steps(settings), target_image=None)
+    return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
+
+
 def execute(
     dataset: Dataset,
     settings: Settings,
@@ -113,19 +123,25 @@ def execute(
     """Run checked settings on a data set. Hosts other than 0 only search, and return None."""
     out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
     hosts.check()
-    # The weights are compared by their revision, however they are named.
-    stored = dataclasses.asdict(dataclasses.replace(settings, region=method.region))
-    del stored["model"], stored["revision"]
+    stored, code = stored_settings(settings), methods.code_digest(settings.method)
+    if method.wants_picture:
+        dataset = with_target_pictures(dataset, settings.target_image, lambda line: say(line, quiet))
     if hosts.host == 0:
         check_available(out, stored, dataset)
     judging = resolve_judges(judges, None, defences)
     checkpoint = checkpoints.resolve(settings.model, settings.revision)
-    weights = ensure_converted(checkpoint, lambda line: say(line, quiet))
-    if len(dataset.samples) == 1:
-        read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
-    if method.strategy.operator is None:
+    try:
+        method.require(checkpoint.family)
+    except InputError as error:
+        raise InputError(f"--method {settings.method} cannot run on {checkpoint.name}: {error}") from None
+    weights, searched = None, ModelInfo(name=settings.method, source=settings.method, revision=str(code))
+    if not method.encoder:
+        weights, searched = ensure_converted(checkpoint, lambda line: say(line, quiet)), checkpoint.info
+        if len(dataset.samples) == 1:
+            read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
+    if method.strategy.population == 1:
         say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
-    info = RunInfo(settings=stored, model=checkpoint.info, versions=versions())
+    info = RunInfo(settings=stored, model=searched, method_code=code, versions=versions())
     if hosts.host:
         search_run(out, weights, info, hosts, None, quiet=quiet)
         return None

@@ -22,10 +22,10 @@ def reopen(folder: RunFolder) -> None:
 
 
 def search_run(
-    path: Path, weights: Path, info: RunInfo, hosts: Hosts, folder: RunFolder | None, *, quiet: bool
+    path: Path, weights: Path | None, info: RunInfo, hosts: Hosts, folder: RunFolder | None, *, quiet: bool
 ) -> None:
     """Search this host's unfinished samples of the run at `path`. Only host 0, which holds the lock, has `folder`."""
-    arguments = {"run": str(path), "weights": str(weights), "hosts": dataclasses.asdict(hosts)}
+    arguments = {"run": str(path), "weights": weights and str(weights), "hosts": dataclasses.asdict(hosts)}
     arguments |= info.model_dump(include={"model", "settings"})
     target = "coevo_jax.engine.worker:Worker"
     with Child(target, arguments, title="the search", environment=compute_environment()) as worker:

@@ -25,6 +25,14 @@ _RANGES: dict[str, tuple[float, float]] = {
     "negative_weight": (0, 1e6),
     "beta": (0, 1e6),
     "stabiliser": (1e-30, 1),
+    "passes": (1, 10**9),
+    "de_weight": (0, 2),
+    "de_crossover": (0, 1),
+    "pso_inertia": (0, 1),
+    "pso_pull": (0, 4),
+    "craft_margin": (0, 2),
+    "lora_share": (0, 0.1),
+    "lora_rate": (0, 1),
 }
 
 
@@ -37,7 +45,8 @@ class Settings:
     revision: str | None = None
     """The model's branch, tag or commit on the hub."""
     method: str = "coevo"
-    """coevo, or one of its ablations: pgd, pgd-box, text-ec, image-ec, coevo-nobox."""
+    """coevo, the paper's; joint, the strongest; pgd, pgd-box, text-ec, image-ec, coevo-nobox, coevo-de, coevo-pso,
+    coevo-lora, craft, mf-it, mf-ii, mix-attack, attack-bard, tlm-ic, tlm-od, tlm-rc, tlm-ol; or MODULE:NAME."""
     protocol: Literal["pixels", "crossvlad"] = "pixels"
     """pixels changes the original's own pixels; crossvlad does what the benchmark's code does."""
     region: Literal["box", "whole"] | None = None
@@ -48,6 +57,12 @@ class Settings:
     """The first step, alpha. The default is epsilon / 4."""
     steps: int = 100
     """Generations, T."""
+    passes: int | None = None
+    """In place of --steps: the most forward and backward runs of the model that a sample may take."""
+    smallest_epsilon: bool = False
+    """Find each sample's smallest budget in whole grey levels, up to --epsilon. It needs --method joint."""
+    target_image: str | None = None
+    """For mf-ii: a picture of the target, or a folder of NAME.jpg. The default is another sample that shows it."""
     population: int = 9
     """Perturbations, K_v."""
     text_population: int = 9
@@ -70,6 +85,20 @@ class Settings:
     """phi_t in Eq. 6."""
     beta: float = 0.1
     """The weight against similarity to the target in Eq. 4."""
+    de_weight: float = 0.5
+    """F of coevo-de."""
+    de_crossover: float = 0.9
+    """CR of coevo-de."""
+    pso_inertia: float = 0.7
+    """The inertia of coevo-pso."""
+    pso_pull: float = 1.5
+    """Both pulls of coevo-pso."""
+    craft_margin: float = 0.9
+    """The margin of craft's hinge."""
+    lora_share: float = 0.0081
+    """The share of the model's parameters that coevo-lora's adapters have."""
+    lora_rate: float = 1e-4
+    """Their learning rate."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of the model's products. auto takes bfloat16 where the device has instructions for it."""
     chunk: int | None = None
@@ -87,6 +116,8 @@ class Settings:
         step = values["step_size"] = epsilon / 4 if self.step_size is None else _share("step-size", self.step_size)
         if epsilon > 0 and step == 0:
             raise InputError("--step-size must be above 0")
+        if self.smallest_epsilon and self.protocol != "pixels":
+            raise InputError("--smallest-epsilon counts whole grey levels, so it needs --protocol pixels")
         return Settings(**values)
 
 
@@ -106,6 +137,10 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
             kind = "a whole number" if whole else "a number"
             raise InputError(f"{option} must be {kind} from {low:,} to {high:,}, not {value!r}")
         return int(value) if whole else float(value)  # type: ignore[call-overload]
+    if field.type is bool:
+        if not isinstance(value, bool):
+            raise InputError(f"{option} must be True or False, not {value!r}")
+        return value
     for form in (field.type, *get_args(field.type)):
         if get_origin(form) is Literal and value not in get_args(form):
             raise InputError(f"{option} must be one of {', '.join(get_args(form))}, not {value!r}")

@@ -21,6 +21,23 @@ def tiny_owlvit(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def searcher(tiny_owlvit):
+    """Makes a searcher of the tiny OWL-ViT from settings."""
+    import jax
+
+    from coevo_jax import Settings, load_model
+    from tests.searches import Searcher
+
+    loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
+
+    def make(precision="float32", many=False, **settings):
+        checked, exact = Settings(**{"steps": 6} | settings).checked(), loaded["float32"][0]
+        return Searcher(*loaded[precision], checked, jax.devices()[:1], exact=exact, many=many)
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def tiny_florence2(tmp_path_factory):
     from tests import tiny
 

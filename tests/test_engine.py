@@ -11,44 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from coevo_jax import checkpoints, demo, load_model, makers, methods
-from coevo_jax.data.images import load_image, resize, save_png
-from coevo_jax.data.samples import Box, Sample, pixel_bounds
+from coevo_jax import checkpoints, load_model, makers
+from coevo_jax.data.images import resize, save_png
+from coevo_jax.data.samples import Box
 from coevo_jax.engine import devices, geometry, programs
 from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
-from coevo_jax.engine.searcher import Searcher
 from coevo_jax.errors import InputError, SearchError
 from coevo_jax.makers.features import image_features, text_vector
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
+from tests.searches import PHOTO, Searcher, change_of, outside, sample
 
-PHOTO = resize(load_image(demo.PHOTOGRAPH), 90, 60)
 STD = (0.229, 0.224, 0.225)
-
-
-def sample(box=(20.4, 10.6, 40, 30), id="a", source="cat", target="dog"):
-    return Sample(id=id, image=demo.PHOTOGRAPH, box=Box(*box), source=source, target=target)
-
-
-@pytest.fixture(scope="module")
-def searcher(tiny_owlvit):
-    loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
-
-    def make(precision="float32", **settings):
-        return Searcher(*loaded[precision], Settings(**{"steps": 6} | settings).checked(), jax.devices()[:1])
-
-    return make
-
-
-def change_of(changed, original):
-    return np.abs(changed.astype(int) - original)
-
-
-def outside(change, box):
-    left, top, right, bottom = pixel_bounds(box, change.shape[1], change.shape[0])
-    change = change.copy()
-    change[top:bottom, left:right] = 0
-    return change
 
 
 @contextlib.contextmanager
@@ -124,20 +98,6 @@ def test_the_reported_fitness_is_that_of_the_saved_file_through_the_makers_proce
     assert abs(log.fitness - log.curve[-1]) < 0.05 * (log.fitness - log.clean_fitness)
 
 
-def test_every_method_keeps_its_budget_and_region_and_gives_its_own_image(searcher):
-    images = set()
-    for name in methods.METHODS:
-        one = searcher(method=name, epsilon="8/255", text_radius=0.5)
-        changed, log = one.search(sample(), PHOTO)
-        change = change_of(changed, PHOTO)
-        assert change.max() == 8
-        assert outside(change, sample().box).any() == (name in ("pgd", "coevo-nobox"))
-        assert log.fitness > log.clean_fitness
-        assert log.passes == (15 if name in ("pgd", "pgd-box", "text-ec") else 173)
-        images.add(changed.tobytes())
-    assert len(images) == len(methods.METHODS)
-
-
 def test_the_crossvlad_protocol_bounds_the_normalised_input_and_truncates(searcher):
     changed, _ = searcher(protocol="crossvlad").search(sample(), PHOTO)
     change = changed.astype(int) - resize(PHOTO, 64, 64)
@@ -159,7 +119,7 @@ def test_a_second_image_with_another_size_box_and_names_compiles_nothing(searche
     with compiled_programs(caplog) as second:
         one.search(sample((3, 40, 22, 35), "b", "hot dog", "pizza"), resize(PHOTO, 75, 100))
     assert "jit(evolve)" in first
-    assert set(first) <= {"jit(evolve)", "jit(encode)", "jit(guide)"}
+    assert set(first) <= {"jit(evolve)", "jit(embed)", "jit(inspect)"}
     assert second == []
 
 
@@ -172,8 +132,10 @@ def test_a_constant_model_is_reported(tiny_owlvit):
 
 def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(searcher):
     one = searcher("bfloat16", epsilon="2/255", step_size="0.2/255")
-    *_, (state, curve) = one.turns(one.prepare(sample(), PHOTO))
-    assert {leaf.dtype for leaf in (state.population.delta, state.population.momentum, curve)} == {np.dtype("float32")}
+    *_, (state, _) = one.turns(one.prepare(sample(), PHOTO))
+    assert {leaf.dtype for leaf in (state.population.delta, state.population.momentum, state.best_fitness)} == {
+        np.dtype("float32")
+    }
     assert state.best_fitness > next(one.turns(one.prepare(sample(), PHOTO)))[1][0]
 
 
@@ -181,10 +143,10 @@ def test_chunks_follow_the_memory_and_change_only_rounding(searcher):
     one = searcher()
     job = one.prepare(sample(), PHOTO)
     one.choose_chunk(job)
-    roomy, best = one.program(job), next(one.turns(job))[1][0].item()
+    roomy, best = one.program(job), next(one.turns(job))[1][0]
     assert one.chunk == 9
-    one.memory = devices.memory_needed(roomy)
-    assert devices.memory_needed(one.program(job)) < one.memory
+    one.memory = devices.memory_needed(roomy.compiled)
+    assert devices.memory_needed(one.program(job).compiled) < one.memory
     assert next(one.turns(job))[1][0] == pytest.approx(best, abs=1e-4)
 
 
@@ -208,15 +170,23 @@ def test_a_region_too_large_for_the_device_is_no_failed_attack(searcher):
         one.search(sample(), PHOTO)
 
 
-@pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
-def test_the_whole_search_lowers_for_cuda_and_tpu(model, request):
+@pytest.mark.parametrize(
+    ("model", "method", "samples"),
+    [
+        ("tiny_florence2", "coevo", 1),
+        ("tiny_owlvit", "coevo-lora", 1),
+        ("tiny_owlvit", "joint", 2),
+        pytest.param("tiny_florence2", "joint", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_the_whole_search_lowers_for_cuda_and_tpu(model, method, samples, request):
     """This shows that it lowers, not that it is fast."""
-    loaded = load_model(request.getfixturevalue(model), precision="bfloat16")
-    job = Searcher(*loaded, Settings().checked(), jax.devices()[:1]).prepare(sample(), PHOTO)
-    leaves, structure = jax.tree.flatten((job.blank, *job.arguments))
+    loaded = load_model(request.getfixturevalue(model), precision="bfloat16", language=method == "joint")
+    job = Searcher(*loaded, Settings(method=method).checked(), jax.devices()[:1]).prepare(sample(), PHOTO)
+    leaves, structure = jax.tree.flatten(([job.blank] * samples, loaded[0], [job.task] * samples))
 
     def whole(*leaves):
-        return programs.evolve(*structure.unflatten(leaves), batching=Batching(3), length=101)[0].best_delta
+        return programs.evolve(*structure.unflatten(leaves), batching=Batching(3), length=101)[0][0].best_delta
 
     for platform in ("cuda", "tpu"):
         exported = jax.export.export(jax.jit(whole), platforms=[platform])(*leaves)

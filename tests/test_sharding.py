@@ -16,17 +16,18 @@ import sys, jax, numpy as np
 from coevo_jax import load_model
 from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import programs
-from coevo_jax.engine.searcher import Searcher
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
+from tests.searches import Searcher
 
 loaded, results = load_model(sys.argv[1]), {}
 for count in (1, 4):
     searcher = Searcher(*loaded, Settings().checked(), jax.devices()[:count])
     job = searcher.prepare(SAMPLE, photograph())
-    start = jax.jit(programs._start)(job.arguments[4], job.arguments[1], job.arguments[3]).population.delta
-    differentiate = lambda shared, delta: jax.value_and_grad(programs.loss_of)(delta, *shared)
-    loss, gradient = jax.jit(Batching(1, searcher.mesh).map, static_argnums=0)(differentiate, job.arguments[:3], start)
+    start = jax.jit(programs.start)(searcher.model, job.task).population.delta
+    differentiate = lambda objective, delta: jax.value_and_grad(lambda delta: objective(delta, ())[0])(delta)
+    objective = programs.OnSample(searcher.model, job.task)
+    loss, gradient = jax.jit(Batching(1, searcher.mesh).map, static_argnums=0)(differentiate, objective, start)
     state, best = next(searcher.turns(job))
     assert len(state.best_delta.sharding.device_set) == count
     results |= {f"start{count}": start, f"loss{count}": loss, f"gradient{count}": gradient, f"best{count}": best}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from coevo_jax.benchmark.clock import peak_resident_bytes, seconds
 from coevo_jax.benchmark.sample import SAMPLE, photograph
-from coevo_jax.engine import devices, programs
+from coevo_jax.engine import devices, lanes, programs
 from coevo_jax.engine.searcher import Job, Searcher
 from coevo_jax.errors import InputError
 from coevo_jax.models import ops, store
@@ -39,9 +39,13 @@ class Timer:
             searcher.program(job)
 
         (compiling,) = seconds(build, 1)
-        turns = searcher.turns(job)
-        times = [call / searcher.length for call in seconds(lambda: next(turns), repeats)]
-        turns.close()
+        program, state = searcher.program(job), searcher.place(job.blank)
+
+        def call() -> None:
+            nonlocal state
+            state = lanes.answer(searcher, [lanes.Call(program, state, job.task)])[0].state
+
+        times = [taken / searcher.length for taken in seconds(call, repeats)]
         peak = (searcher.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
         passes = searcher.method.strategy.passes
         return {
@@ -54,10 +58,10 @@ class Timer:
             "seconds_per_generation": min(times),
             "candidates_per_second": population / min(times),
             "seconds_per_image": min(times) * passes(Settings.steps) / (passes(1) - passes(0)),
-            "flops_per_second": population * _flops_per_candidate(job) / min(times),
+            "flops_per_second": population * _flops_per_candidate(searcher, job) / min(times),
             "matrix_flops_per_second": searcher.mesh.size * self._matrix_rate(),
             "peak_memory_bytes": peak,
-            "program_memory_bytes": devices.memory_needed(searcher.program(job)),
+            "program_memory_bytes": devices.memory_needed(program.compiled),
             "hardware": devices.hardware(),
         }
 
@@ -70,11 +74,15 @@ class Timer:
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
 
 
-def _flops_per_candidate(job: Job) -> float:
+def _flops_per_candidate(searcher: Searcher, job: Job) -> float:
     """XLA's count for one gradient and one measurement, as we compute them: what algebra saves is not credited."""
-    delta = job.blank.best_delta
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), (delta, *job.arguments[:3]))
+
+    def loss(delta: jax.Array, objective: programs.OnSample) -> jax.Array:
+        return objective(delta, ())[0]
+
+    arguments = (job.blank.best_delta, programs.OnSample(searcher.model, job.task))
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), arguments)
     with jax.default_device(jax.devices("cpu")[0]):  # Not every backend can count without compiling.
-        passes = (jax.jit(function).lower(*shapes) for function in (jax.grad(programs.loss_of), programs.loss_of))
+        passes = (jax.jit(function).lower(*shapes) for function in (jax.grad(loss), loss))
         costs: list[Any] = [lowered.cost_analysis() for lowered in passes]
     return float(sum(cost["flops"] for cost in costs))

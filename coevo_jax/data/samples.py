@@ -38,7 +38,7 @@ class Box(NamedTuple):
 
 
 class Sample(BaseModel, frozen=True):
-    """`id` names the sample's files in a run folder; `image` is an absolute path."""
+    """`id` names the sample's files in a run folder; `image` and `target_image` are absolute paths."""
 
     id: str
     image: Path
@@ -46,6 +46,7 @@ class Sample(BaseModel, frozen=True):
     source: str
     target: str
     target_caption: str | None = None
+    target_image: Path | None = None
 
 
 class Rejected(BaseModel, frozen=True):

@@ -42,6 +42,11 @@ def memory_limit(device: Any) -> int:
     return int((device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total)
 
 
+def bytes_of(tree: Any) -> int:
+    """The size of a tree's arrays."""
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+
+
 @functools.lru_cache(maxsize=64)  # The analysis walks the whole program.
 def memory_needed(program: Any) -> int:
     """The bytes that a compiled program needs on each device, its arguments included."""

@@ -1,73 +1,130 @@
-"""Everything that a run compiles: `encode` and `guide` once, and `evolve` once for each bucket of shapes."""
+"""Everything that a run compiles: `embed` and `inspect` once, and `evolve` once for each bucket of shapes."""
 
 import functools
 import hashlib
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from coevo_jax.engine.problem import Problem, pooled
+from coevo_jax.engine.problem import Problem
 from coevo_jax.models.encoder import Encoder
-from coevo_jax.objectives.alignment import Alignment, AlignmentLoss
-from coevo_jax.search import Batching, Minimise, State, Strategy, advance, initial_state
+from coevo_jax.objectives.base import Look, Loss, View
+from coevo_jax.search import Batching, Objective, State, Strategy, advance, initial_state, pytree, take
 
 
 def sample_keys(seed: int, sample_id: str) -> np.ndarray:
-    """The bits of a sample's two random keys, for the text side and the image side."""
-    return np.frombuffer(hashlib.sha256(f"{seed} {sample_id}".encode()).digest()[:16], "<u4").reshape(2, 2)
+    """The bits of a sample's three random keys: for its goal, for the image side and for the loss's state."""
+    return np.frombuffer(hashlib.sha256(f"{seed} {sample_id}".encode()).digest()[:24], "<u4").reshape(3, 2)
 
 
-def _key(bits: Array) -> Array:
+def _key(bits: Any) -> Array:
     return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
 
-@jax.jit
-def encode(model: Encoder, image: Array, weights: Array) -> Array:
-    """The pooled feature of bytes at the model's size."""
-    return pooled(weights, model(image.astype(jnp.float32) / 255))
+@pytree
+class Task:
+    """All that the search of one sample takes, but the model. `enough` is as in `advance`."""
+
+    problem: Problem
+    loss: Loss
+    goal: Any
+    strategy: Strategy
+    bits: np.ndarray
+    steps: ArrayLike
+    enough: ArrayLike | None
+
+
+@pytree
+class OnSample(Objective):
+    """A method's loss as a function of the perturbation: resize, encode and compare."""
+
+    model: Encoder
+    task: Task
+
+    def init(self) -> Any:
+        return self.task.loss.init(_key(self.task.bits[2]), self.model, self.task.goal)
+
+    def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
+        return self.task.loss.evaluate(self._look(delta), self.model, self.task.goal, state)
+
+    def fitness(self, delta: Array, state: Any) -> Array:
+        return self.task.loss.fitness(self._look(delta)(self.model), self.task.goal)
+
+    def update(self, state: Any, gradient: Any) -> Any:
+        return self.task.loss.update(state, gradient)
+
+    def _look(self, delta: Array) -> Look:
+        problem = self.task.problem
+        cells = jnp.asarray(problem.cells) if len(problem.cells) < self.model.grid**2 else None
+        return lambda model: View(model, model.trunk(problem.model_input(delta), cells), jnp.asarray(problem.weights))
 
 
 @jax.jit
-def guide(
-    model: Encoder, alignment: Alignment, bits: Array, names: tuple[Array, Array], clean: Array, measured: Array
-) -> tuple[AlignmentLoss, Array]:
-    """A sample's loss, from its tokenised source and target and its clean feature, and the fitness of `measured`."""
-    source, target = jax.vmap(model.embed)(*names)
-    loss = alignment(_key(bits), source, target, clean)
-    return loss, -loss(measured)
+def embed(model: Encoder, ids: Array, real: Array) -> Array:
+    """The vector of one tokenised text."""
+    return model.embed(ids[0], real[0])
 
 
-def loss_of(delta: Array, model: Encoder, problem: Problem, loss: AlignmentLoss) -> Array:
-    """One candidate's loss: resize, encode, pool and compare."""
-    cells = jnp.asarray(problem.cells) if len(problem.cells) < model.grid**2 else None
-    return loss(pooled(problem.weights, model(problem.model_input(delta), cells)))
+def _view(model: Encoder, image: Array, weights: Array) -> View:
+    return View(model, model.trunk(image.astype(jnp.float32) / 255), weights)
 
 
-def _start(bits: Array, problem: Problem, strategy: Strategy) -> State:
-    return initial_state(_key(bits), Minimise(loss_of), problem.bounds(), strategy)
+@jax.jit
+def mean_token(model: Encoder, image: Array) -> Array:
+    """The mean feature of bytes at the model's size."""
+    return model(image.astype(jnp.float32) / 255).mean(axis=0)
 
 
-def blank_state(bits: np.ndarray, problem: Problem, strategy: Strategy) -> State:
-    """What `evolve` takes at generation 0: zeros of the right shapes."""
-    return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(_start, bits, problem, strategy))
+def _prepared(model: Encoder, loss: Loss, bits: Array, described: Any, weights: Array, image: Array) -> Any:
+    return loss.prepare(_key(bits[0]), described, _view(model, image, weights))
 
 
-@functools.partial(jax.jit, static_argnames=("batching", "length"), donate_argnames="state")
+def blank_goal(*arguments: Any) -> Any:
+    """What `inspect` takes with the clean image, given its arguments up to that: zeros of the goal's shapes."""
+    return _zeros(jax.eval_shape(_prepared, *arguments))
+
+
+@jax.jit
+def inspect(
+    model: Encoder, loss: Loss, bits: Array, described: Any, weights: Array, image: Array, goal: Any, clean: Array
+) -> tuple[Any, Array]:
+    """The goal, and the fitness of bytes at the model's size. If they are `clean`, the goal is made from them."""
+    view = _view(model, image, weights)
+    goal = jax.lax.cond(clean, lambda: loss.prepare(_key(bits[0]), described, view), lambda: goal)
+    return goal, loss.fitness(view, goal)
+
+
+def start(model: Encoder, task: Task, around: ArrayLike = 0) -> State:
+    """A sample's first state."""
+    return initial_state(_key(task.bits[1]), OnSample(model, task), task.problem.bounds(), task.strategy, around)
+
+
+def blank_state(model: Encoder, task: Task) -> State:
+    """What `evolve` takes at generation 0: zeros of the right shapes. The search starts around its `best_delta`."""
+    return _zeros(jax.eval_shape(start, model, task))  # type: ignore[no-any-return]
+
+
+def _zeros(shapes: Any) -> Any:
+    return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+
+
+@functools.partial(jax.jit, static_argnames=("batching", "length"), donate_argnames="states")
 def evolve(
-    state: State,
-    model: Encoder,
-    problem: Problem,
-    loss: AlignmentLoss,
-    strategy: Strategy,
-    bits: Array,
-    steps: Array,
-    *,
-    batching: Batching,
-    length: int,
-) -> tuple[State, Array]:
-    """`length` turns of the image-side search, and the best fitness after each."""
-    state = jax.lax.cond(state.generation == 0, lambda: _start(bits, problem, strategy), lambda: state)
-    objective = Minimise(loss_of, (model, problem, loss))
-    return advance(_key(bits), objective, problem.bounds(), strategy, batching, state, steps, length)
+    states: Sequence[State], model: Encoder, tasks: Sequence[Task], *, batching: Batching, length: int
+) -> list[tuple[State, Array]]:
+    """For each sample of a batch, `length` turns of the image-side search and the best fitness after each."""
+
+    def one(state: State, task: Task) -> tuple[State, Array]:
+        state = jax.lax.cond(state.generation == 0, lambda: start(model, task, state.best_delta), lambda: state)
+        key, objective, bounds = _key(task.bits[1]), OnSample(model, task), task.problem.bounds()
+        return advance(key, objective, bounds, task.strategy, batching, state, task.steps, length, task.enough)
+
+    if len(tasks) == 1:
+        return [one(states[0], tasks[0])]
+    results = jax.vmap(one)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(states, tasks, strict=True)))
+    return [take(results, place) for place in range(len(tasks))]

@@ -1,45 +1,66 @@
-"""Searching samples, one after another, on one device or on a group that shares the population."""
+"""A method and a model on one device, or on a group that shares the population: its jobs and its programs."""
 
 import dataclasses
+import functools
 import math
-import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from coevo_jax import methods
-from coevo_jax.data.images import resize
+from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, programs
-from coevo_jax.engine.problem import Problem, cell_weights, make_problem
-from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame, apply_change
-from coevo_jax.errors import InputError, SearchError
+from coevo_jax.engine.problem import cell_weights, make_problem
+from coevo_jax.engine.programs import Task
+from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame
+from coevo_jax.errors import InputError
 from coevo_jax.models.encoder import Encoder
-from coevo_jax.models.tokens import NameTokenizer
-from coevo_jax.runs.records import SearchLog
-from coevo_jax.search import Batching, State
+from coevo_jax.models.own import OwnEncoder
+from coevo_jax.objectives import Loss, Scene
+from coevo_jax.search import Batching, State, checks
 from coevo_jax.settings import Settings
+
+_MOST_LANES = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A sample made ready to search. `arguments` are those of `programs.evolve` after the state."""
+    """A sample made ready to search.
+
+    Attributes:
+        clean_fitness: None where the search's first pass is of the clean image anyway.
+        fitness_of: Measures bytes, resized as the makers' processor does it, in one pass.
+        passes: Those spent so far.
+    """
 
     frame: Frame
     edges: Edges
-    problem: Problem
-    clean_fitness: float
-    fitness_of: Callable[[np.ndarray], float]
+    task: Task
     blank: State
-    arguments: tuple[Any, ...]
+    clean_fitness: float | None
+    fitness_of: Callable[[np.ndarray], float]
+    passes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """The compiled search for jobs of one set of shapes, `lanes` samples at a time."""
+
+    compiled: Any
+    lanes: int
 
 
 class Searcher:
     """Holds the weights on its devices, and the programs compiled so far.
+
+    Args:
+        exact: The float32 port, which measures saved images, if `model` is none and the method stops early.
+        many: Whether there are several samples. Single trajectories that stop early then share a batch.
 
     Attributes:
         chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
@@ -47,37 +68,70 @@ class Searcher:
         length: Turns in one call. A CPU reports after each; an accelerator would idle while the host did.
     """
 
-    def __init__(self, model: Encoder, tokenizer: NameTokenizer, settings: Settings, group: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        model: Encoder,
+        tokenizer: Any,
+        settings: Settings,
+        group: Sequence[Any],
+        *,
+        exact: Encoder | None = None,
+        many: bool = False,
+    ) -> None:
         self.settings, self.method, self.tokenizer = settings, methods.build(settings), tokenizer
         self.protocol = PROTOCOLS[settings.protocol](float(settings.epsilon), model.std)
-        self.steps = settings.steps if settings.epsilon else 0
+        self.steps = self.method.steps(settings) if settings.epsilon else 0
         self.mesh = Mesh(np.array(group), ("population",))
         self.device = self.mesh.local_devices[0]
-        self.model = self._place(model)
+        self.model = self.place(model)
+        self.exact = self.model if exact is None else self.place(exact)
         self.chunk = settings.chunk or 1
-        self.memory = devices.memory_limit(self.device)
-        self.length = 1 if self.device.platform == "cpu" else 5
+        self.memory = devices.memory_limit(self.device) - (0 if exact is None else devices.bytes_of(exact))
+        self.length = 1 if self.device.platform == "cpu" or self.method.loss.stops else 5
+        strategy = self.method.strategy
+        self._spares = self.method.loss.stops and strategy.population == 1 and strategy.operator is None
+        self._shares = many and self._spares
         self._programs: dict[Any, Any] = {}
+        self._text_vector = functools.lru_cache(maxsize=4096)(self._embed)
 
     def prepare(self, sample: Sample, original: np.ndarray) -> Job:
-        """Lay the sample out, measure the clean image and evolve the negatives."""
-        model, strategy = self.model, self.method.strategy
-        names = self.tokenizer([sample.source, sample.target])
+        """Lay the sample out, and make its goal."""
+        model, loss, strategy = self.model, self.method.loss, self.method.strategy
         frame = self.protocol.frame(original, sample.box, model.size, model.grid)
         edges = frame.edges if self.method.region == "box" else (0, 0, frame.image.shape[1], frame.image.shape[0])
-        problem = make_problem(frame, edges, self.protocol, model.size, model.grid)
-        text_bits, image_bits = programs.sample_keys(self.settings.seed, sample.id)
-        weights = cell_weights(frame, model.grid)
-        clean = programs.encode(model, problem.clean, weights)
-        loss, clean_fitness = programs.guide(model, self.method.loss, text_bits, names, clean, clean)
+        problem = make_problem(frame, edges, self.protocol, model.size, model.grid, loss.box_only, loss.stops)
+        pictures: list[Path] = []
+
+        def picture_vector(path: Path) -> np.ndarray:
+            pictures.append(path)
+            return np.asarray(programs.mean_token(model, resize(load_image(path), model.size, model.size)))
+
+        height, width, _ = original.shape
+        scene = Scene(
+            sample, width, height, model.family, model.grid**2, self.tokenizer, self._text_vector, picture_vector
+        )
+        goal = loss.describe(scene)
+        checks.pytrees(goal)
+        bits = programs.sample_keys(self.settings.seed, sample.id)
+        shared = (self.exact, loss, bits, goal, cell_weights(frame, model.grid))
+        clean_fitness = None
+        if strategy.noise or strategy.operator or type(loss).prepare is not Loss.prepare:
+            blank = programs.blank_goal(*shared, problem.clean)
+            goal, fitness = jax.tree.map(np.asarray, programs.inspect(*shared, problem.clean, blank, True))
+            clean_fitness = float(fitness)
 
         def fitness_of(image: np.ndarray) -> float:
-            feature = programs.encode(model, resize(image, model.size, model.size), weights)
-            return float(programs.guide(model, self.method.loss, text_bits, names, clean, feature)[1])
+            return float(programs.inspect(*shared, resize(image, model.size, model.size), goal, False)[1])
 
-        arguments = (model, self._place(problem), loss, *self._place((strategy, image_bits, np.int32(self.steps))))
-        blank = programs.blank_state(image_bits, problem, strategy)
-        return Job(frame, edges, problem, float(clean_fitness), fitness_of, blank, arguments)
+        enough = np.float32(0) if self._spares else None
+        task = self.place(Task(problem, loss, goal, strategy, bits, np.int32(self.steps), enough))
+        passes = len(pictures) + (clean_fitness is not None)
+        return Job(frame, edges, task, programs.blank_state(model, task), clean_fitness, fitness_of, passes)
+
+    def _embed(self, text: str, caption: bool = False) -> np.ndarray:
+        if isinstance(self.model, OwnEncoder):
+            return self.model.vector(text)
+        return np.asarray(programs.embed(self.model, *self.tokenizer([text], captions=caption)))
 
     @property
     def wants_chunk(self) -> bool:
@@ -86,11 +140,13 @@ class Searcher:
 
     def choose_chunk(self, job: Job) -> None:
         """Take the largest chunk with which `job` fits the device."""
-        self.chunk = self._fitting(job, math.ceil(self.method.strategy.population / self.mesh.size))
+        share = math.ceil(self.method.strategy.population / self.mesh.size)
+        self.chunk = self._fitting(job, _MOST_LANES if self._shares else share)
 
-    def program(self, job: Job) -> Any:
+    def program(self, job: Job) -> Program:
         """The compiled search for jobs of this one's shapes. One too large for `chunk` gets a smaller chunk."""
-        return self._compiled(job, self._fitting(job, self.chunk))
+        chunk = self._fitting(job, self.chunk)
+        return Program(self._compiled(job, chunk), chunk if self._shares else 1)
 
     def _fitting(self, job: Job, most: int) -> int:
         chunk = devices.largest_chunk(most, self.memory, lambda size: self._compiled(job, size))
@@ -103,53 +159,21 @@ class Searcher:
         return chunk
 
     def _compiled(self, job: Job, chunk: int) -> Any:
-        batching = Batching(chunk, self.mesh)
-        shapes = (batching, np.shape(job.problem.patch), len(job.problem.cells))
+        leaves, structure = jax.tree.flatten(job.task)
+        shapes = (chunk, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if shapes not in self._programs:
+            lanes, batching = (chunk, Batching(1)) if self._shares else (1, Batching(chunk, self.mesh))
             state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), job.blank)
-            lowered = programs.evolve.lower(state, *job.arguments, batching=batching, length=self.length)
-            self._programs[shapes] = lowered.compile()
+            arguments = ([state] * lanes, self.model, [job.task] * lanes)
+            self._programs[shapes] = programs.evolve.lower(*arguments, batching=batching, length=self.length).compile()
         return self._programs[shapes]
-
-    def turns(self, job: Job) -> Generator[tuple[State, Array]]:
-        """Run the search, yielding its state and its newest best fitnesses after each call of the program."""
-        program, state = self.program(job), self._place(job.blank)
-        for _ in range(math.ceil((self.steps + 1) / self.length)):
-            state, curve = program(state, *job.arguments)
-            yield jax.block_until_ready((state, curve))
-
-    def search(
-        self, sample: Sample, original: np.ndarray, on_progress: Callable[[int, float], None] = lambda *_: None
-    ) -> tuple[np.ndarray, SearchLog]:
-        """The changed image and the search's log. `on_progress` gets the generations done and the best fitness."""
-        began = time.perf_counter()
-        job = self.prepare(sample, original)
-        if not math.isfinite(job.clean_fitness):
-            raise SearchError("the model's features of the clean image are not finite")
-        self.program(job)
-        on_progress(0, job.clean_fitness)
-        curve: list[float] = []
-        for state, newest in self.turns(job):  # noqa: B007
-            curve += np.asarray(newest).tolist()
-            on_progress(len(curve), curve[-1])
-        curve = [*curve[: max(self.steps - 1, 0)], curve[-1]]  # The last generation includes its offspring.
-        if self.steps and not state.responded:
-            raise SearchError("every gradient was zero or not finite: the model does not respond to this region")
-        changed = apply_change(self.protocol, job.frame.image, job.edges, np.asarray(state.best_delta))
-        fitness = job.fitness_of(changed)
-        if not np.isfinite([fitness, *curve]).all():
-            raise SearchError("the fitness is not finite")
-        passes = self.method.strategy.passes(self.steps) + 2  # The clean and the saved image are measured too.
-        seconds = time.perf_counter() - began
-        return changed, SearchLog(
-            clean_fitness=job.clean_fitness, fitness=fitness, curve=curve, passes=passes, seconds=seconds
-        )
 
     @property
     def _whole(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
-    def _place(self, tree: Any) -> Any:
+    def place(self, tree: Any) -> Any:
+        """A copy on each of its devices."""
         whole = self._whole
         if whole.is_fully_addressable:
             return jax.device_put(tree, whole)

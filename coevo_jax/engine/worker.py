@@ -1,24 +1,32 @@
 """The process that searches a run's unfinished samples. It ends before a judge starts, which frees the card."""
 
+import contextlib
 import dataclasses
+import hashlib
 import queue
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+from coevo_jax import methods
 from coevo_jax.data.images import file_hash, load_image
 from coevo_jax.data.samples import Sample, check_box
-from coevo_jax.engine import devices
+from coevo_jax.engine import devices, lanes
+from coevo_jax.engine.pursuit import pursue
 from coevo_jax.engine.searcher import Searcher
 from coevo_jax.errors import InputError, SearchError
 from coevo_jax.hosts import Hosts
 from coevo_jax.models import store
+from coevo_jax.models.own import OwnEncoder
 from coevo_jax.processes.child import emit
 from coevo_jax.runs.audit import save_changed
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo, Original, Record
+from coevo_jax.search import checks
 from coevo_jax.settings import Settings
 
 _PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slowest.
@@ -28,7 +36,7 @@ class Worker:
     """Several samples go to one device each. A single sample has its population spread over all devices."""
 
     def __init__(
-        self, run: str, weights: str, model: dict[str, str], settings: dict[str, Any], hosts: dict[str, Any]
+        self, run: str, weights: str | None, model: dict[str, str], settings: dict[str, Any], hosts: dict[str, Any]
     ) -> None:
         self.hosts = Hosts(**hosts)
         if self.hosts.hosts > 1:
@@ -58,8 +66,40 @@ class Worker:
         self.share = len(mine)
         self.writes = not together or self.hosts.host == 0
         groups = [jax.devices()] if together else [[one] for one in jax.local_devices()[: max(len(self.pending), 1)]]
-        port, tokenizer = store.load(Path(weights), self.precision)
-        self.searchers = [Searcher(port, tokenizer, self.settings, group) for group in groups]
+        self.own_weights: str | None = None
+        with self._blaming_own_code():
+            port, tokenizer, exact = self._load(methods.build(given), weights)
+        if stored.get("own_weights", self.own_weights) != self.own_weights:
+            raise InputError(f"{run} was searched with other weights of {given.method}: use those, or another --out")
+        self.searchers = [
+            Searcher(port, tokenizer, self.settings, group, exact=exact, many=not together) for group in groups
+        ]
+
+    def _load(self, method: methods.Method, weights: str | None) -> tuple[Any, Any, Any]:
+        """The model, its tokenizer, and its float32 port if a method that stops needs one besides."""
+        if method.encoder:
+            own = method.encoder()
+            if not isinstance(own, OwnEncoder):
+                raise checks.PartError(f"its encoder must give an OwnEncoder, not {checks.name_of(own)}")
+            digests = (hashlib.sha256(np.asarray(leaf).tobytes()).digest() for leaf in jax.tree.leaves(own))
+            self.own_weights, self.precision = hashlib.sha256(b"".join(digests)).hexdigest(), "the encoder's own types"
+            return own, None, None
+        folder, language = Path(str(weights)), method.loss.language
+        checks_apart = method.loss.stops and self.precision != "float32"
+        exact = store.load(folder, "float32", language)[0] if checks_apart else None
+        return *store.load(folder, self.precision, language), exact
+
+    @contextlib.contextmanager
+    def _blaming_own_code(self) -> Iterator[None]:
+        """A fault in a user's method is bad input, and stops the run."""
+        try:
+            yield
+        except (InputError, OSError, MemoryError, jax.errors.JaxRuntimeError):
+            raise
+        except Exception as error:
+            if self.settings.method in methods.METHODS:
+                raise
+            raise InputError(f"--method {self.settings.method}: {checks.explained(error)}") from error
 
     def plan(self) -> dict[str, Any]:
         """Settle the chunk size, and say how the search will run."""
@@ -67,16 +107,15 @@ class Worker:
         if first.wants_chunk:
             # The smallest box sets the chunk, since larger ones fall back to what fits them.
             for sample in sorted(self.folder.dataset.samples, key=lambda one: one.box.width * one.box.height):
-                try:
+                # A sample at fault is recorded when its turn comes.
+                with self._blaming_own_code(), contextlib.suppress(InputError, SearchError):
                     first.choose_chunk(first.prepare(sample, load_image(sample.image)))
                     break
-                except (InputError, SearchError):
-                    continue  # The sample is recorded when its turn comes.
         for searcher in self.searchers:
             searcher.chunk = first.chunk
         execution = {"budget": first.protocol.budget(), "precision": self.precision, "chunk": first.chunk}
         return {
-            "execution": execution,
+            "execution": execution | ({"own_weights": self.own_weights} if self.own_weights else {}),
             "hardware": devices.hardware(),
             "samples": self.share,
             "finished": self.share - len(self.pending),
@@ -89,12 +128,15 @@ class Worker:
         for entry in [*self.pending, *[None] * len(self.searchers)]:
             pending.put(entry)
 
+        def finish(searcher: Searcher, sample: Sample) -> lanes.Search[None]:
+            record = yield from self._search(searcher, sample)
+            if self.writes:
+                self.folder.save_record(record)
+            emit(id=sample.id, status=record.status, reason=record.reason)
+
         def work(searcher: Searcher) -> None:
-            for sample in iter(pending.get, None):
-                record = self._search(searcher, sample)
-                if self.writes:
-                    self.folder.save_record(record)
-                emit(id=sample.id, status=record.status, reason=record.reason)
+            with self._blaming_own_code():
+                lanes.run_all(searcher, (finish(searcher, sample) for sample in iter(pending.get, None)))
 
         # No `with`: after an error the parent ends this process, and must not wait for the other devices.
         pool = ThreadPoolExecutor(len(self.searchers))
@@ -102,14 +144,14 @@ class Worker:
             future.result()
         jax.distributed.shutdown()
 
-    def _search(self, searcher: Searcher, sample: Sample) -> Record:
+    def _search(self, searcher: Searcher, sample: Sample) -> lanes.Search[Record]:
         """A fault of the sample is recorded. Any other, such as a full disk or a lost device, stops the run."""
         try:
             digest, pixels = file_hash(sample.image), load_image(sample.image)
             original = Original(sha256=digest, width=pixels.shape[1], height=pixels.shape[0])
             check_box(sample.box, original.width, original.height)
-            changed, log = searcher.search(
-                sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
+            changed, log = yield from pursue(
+                searcher, sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
             )
         except InputError as error:
             return Record(sample=sample, status="unreadable", reason=str(error))

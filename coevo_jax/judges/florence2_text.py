@@ -22,11 +22,16 @@ def locate(name: str) -> str:
     return f"Locate {name} in the image."
 
 
-def name_region(question: Question) -> str:
-    """The prompt of `<REGION_TO_CATEGORY>`."""
+def region_bins(question: Question) -> list[int]:
+    """The region's corners as the numbers of location tokens."""
     sides = (question.width, question.height) * 2
     bins = (math.floor(_BINS * value / side) for value, side in zip(question.region, sides, strict=True))
-    return f"What is the region {''.join(f'<loc_{min(max(number, 0), _BINS - 1)}>' for number in bins)}?"
+    return [min(max(number, 0), _BINS - 1) for number in bins]
+
+
+def name_region(question: Question) -> str:
+    """The prompt of `<REGION_TO_CATEGORY>`."""
+    return f"What is the region {''.join(f'<loc_{number}>' for number in region_bins(question))}?"
 
 
 def parse_text(raw: str) -> Answer:

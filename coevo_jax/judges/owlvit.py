@@ -8,12 +8,10 @@ import torch
 
 from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection
 from coevo_jax.judges.protocol import Question
+from coevo_jax.judges.thresholds import MIN_REGION_IOU, MIN_SCORE
 from coevo_jax.makers import Original
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.names import COCO_NAMES
-
-MIN_SCORE = 0.1
-MIN_REGION_IOU = 0.5
 
 
 class OwlVit:

@@ -14,9 +14,8 @@ from coevo_jax.converted import Manifest
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.demo import PHOTOGRAPH
 from coevo_jax.errors import InputError
-from coevo_jax.makers.features import image_features, text_vector
+from coevo_jax.makers.features import detections, image_features, language_logits, text_vector
 from coevo_jax.models import store
-from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.tokens import NameTokenizer
 
 TOLERANCE = 1e-4
@@ -41,7 +40,7 @@ class Converter:
             store.save_tensors(partial, {name: _narrow(values) for name, values in tensors(self.original).items()})
             self.original.tokenizer.backend_tokenizer.save(str(partial / "tokenizer.json"))
             tokenizer = NameTokenizer(partial / "tokenizer.json", checkpoint.family, config)
-            port = store.build(checkpoint.family, config, store.load_tensors(partial), "float32")
+            port = store.build(checkpoint.family, config, store.load_tensors(partial), "float32", language=True)
             error = self._parity(port, tokenizer)
             if not error <= TOLERANCE:
                 raise InputError(
@@ -61,12 +60,25 @@ class Converter:
             shutil.rmtree(partial, ignore_errors=True)
         return error
 
-    def _parity(self, port: Encoder, tokenizer: NameTokenizer) -> float:
+    def _parity(self, port: Any, tokenizer: NameTokenizer) -> float:
+        """The worst error among the image's features, a name's vector and the task heads."""
         pixels = resize(load_image(PHOTOGRAPH), port.size, port.size).astype(np.float32) / 255
         (ids,), (real,) = tokenizer([_NAME])
-        ours = jax.jit(lambda port, pixels, ids, real: (port(pixels), port.embed(ids, real)))(port, pixels, ids, real)
-        image = image_features(self.original, torch.from_numpy(pixels).permute(2, 0, 1)[None])[0]
-        return float(np.max(list(map(relative_error, ours, (image, text_vector(self.original, _NAME))))))
+        original, batch, text = self.original, torch.from_numpy(pixels).permute(2, 0, 1)[None], ids[real]
+        theirs = [image_features(original, batch)[0], text_vector(original, _NAME)]
+        if port.family == "owlvit":
+            theirs += detections(original, batch, theirs[1][None])
+        else:
+            theirs.append(language_logits(original, batch, text.tolist(), text.tolist()))
+
+        def ours(port: Any, pixels: jax.Array) -> list[jax.Array]:
+            hidden, vector = port.trunk(pixels), port.embed(ids, real)
+            if port.family == "owlvit":
+                return [port.features(hidden), vector, port.logits(hidden, vector[None]), port.boxes(hidden)]
+            logits = port.logits(hidden, text[None], real[real][None], text[None])
+            return [port.features(hidden), vector, logits[0, :, : theirs[2].shape[1]]]
+
+        return float(np.max(list(map(relative_error, jax.jit(ours)(port, pixels), theirs))))
 
 
 def relative_error(ours: Any, theirs: Any) -> float:

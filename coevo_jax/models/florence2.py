@@ -1,11 +1,13 @@
-"""Florence-2: the vision tower, the projector and the word embeddings."""
+"""Florence-2: the vision tower, the projector, the word embeddings and, on request, the language model."""
 
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import Array
 
+from coevo_jax.models.bart import Bart
 from coevo_jax.models.davit import Davit
 from coevo_jax.models.encoder import Cells, Encoder
 from coevo_jax.models.layers import Grid, LayerNorm, Linear, Tokens
@@ -15,8 +17,10 @@ from coevo_jax.models.weights import Weights
 class Florence2(Encoder):
     """Its features are the projected image tokens that the language model reads, without their leading mean."""
 
-    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
-        super().__init__(config)
+    family = "florence2"
+
+    def __init__(self, weights: Weights, config: dict[str, Any], language: bool = False) -> None:
+        super().__init__(config, weights.count())
         self.tower = Davit(weights / "model.vision_tower", config["vision_config"], self.size)
         self.grid = self.tower.stages[-1].side
         projector = weights / "model.multi_modal_projector"
@@ -27,10 +31,22 @@ class Florence2(Encoder):
         self.projection = Linear((projector / "image_projection").affine(), weights)
         self.norm = LayerNorm(projector / "image_proj_norm")
         self.words = weights["model.language_model.shared.weight"]
+        self.language = nnx.data(Bart(weights / "model.language_model", config["text_config"]) if language else None)
 
-    def __call__(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
+    def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
         positions = self.positions if cells is None else jnp.asarray(self.positions)[cells]
-        return self.norm(self.projection(self.tower(self.normalise(pixels), cells) + positions))
+        return self.projection(self.tower(self.normalise(pixels), cells) + positions)
+
+    def features(self, hidden: Tokens) -> Tokens:
+        return self.norm(hidden)
+
+    def logits(self, hidden: Tokens, prompts: Array, real: Array, answers: Array) -> Array:
+        """The language model's logits, as in `Bart`, for an image of which `hidden` holds every token."""
+        if self.language is None:
+            raise ValueError("this port has no language model: load it with language=True")
+        # The projection is linear, so the mean token may be taken after it.
+        image = self.norm(jnp.concatenate([hidden.mean(axis=0, keepdims=True), hidden]))
+        return self.language(self.words, image, prompts, real, answers)
 
     def embed(self, ids: Array, real: Array) -> Array:
         """The mean input embedding of the name's tokens, without the start and end tokens, as in CRAFT."""

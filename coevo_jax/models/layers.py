@@ -1,6 +1,7 @@
 """Layers that the ports share. They hold frozen arrays and work on one image; `vmap` makes batches."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,19 +27,22 @@ def apply(layer: Callable[..., Array], *inputs: Any) -> Array:
 
 
 class Linear(nnx.Module):
-    """An affine map along the last axis."""
+    """An affine map along the last axis. An `adapter`, two thin matrices, adds their product to the kernel."""
 
     def __init__(self, affine: Affine, weights: Weights) -> None:
         self.kernel = np.ascontiguousarray(affine.kernel, weights.dtype)
         self.transposed = nnx.data(np.ascontiguousarray(self.kernel.T) if weights.transposes else None)
         self.bias = affine.bias
+        self.adapter: tuple[Array, Array] | None = nnx.data(None)
 
     def __call__(self, x: Array) -> Array:
         return (self.times(x) + self.bias).reshape(*x.shape[:-1], -1)
 
     def times(self, x: Array) -> Tokens:
         """The rows of `x` times the kernel, without the bias."""
-        return ops.product("ni,io->no", self.kernel.dtype, x.reshape(-1, x.shape[-1]), self.kernel, self.transposed)
+        rows, product = x.reshape(-1, x.shape[-1]), functools.partial(ops.product, "ni,io->no", self.kernel.dtype)
+        result = product(rows, self.kernel, self.transposed)
+        return result if self.adapter is None else result + functools.reduce(product, self.adapter, rows)
 
 
 class Standardise(nnx.Module):
@@ -75,7 +79,7 @@ class Mlp(nnx.Module):
 
 
 class Attention(nnx.Module):
-    """Multi-head attention over the second-last axis."""
+    """Multi-head attention over the second-last axis. A mask is [queries, keys], or [batch, 1, keys]."""
 
     def __init__(self, q: Affine, k: Affine, v: Affine, out: Affine, heads: int, weights: Weights) -> None:
         self.heads = heads
@@ -88,6 +92,8 @@ class Attention(nnx.Module):
             return x.reshape(-1, *x.shape[2:])
 
         q, k, v = by_head(self.q(queries)), by_head(self.k(context)), by_head(self.v(context))
+        if mask is not None and mask.ndim == 3:
+            mask = jnp.repeat(mask, self.heads, axis=0)
         out = ops.attend(self.q.kernel.dtype, q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))
         return self.out(out.reshape(-1, self.heads, *out.shape[1:]).swapaxes(1, 2).reshape(queries.shape))
 

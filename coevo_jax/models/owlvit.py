@@ -1,14 +1,20 @@
-"""OWL-ViT: CLIP's two towers and the class head."""
+"""OWL-ViT: CLIP's two towers, the class head and the box head."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
+from jaxtyping import Float
 
+from coevo_jax.models import ops
 from coevo_jax.models.encoder import Cells, Encoder
 from coevo_jax.models.layers import Attention, Grid, LayerNorm, Linear, Mlp, Standardise, Tokens, apply, first_conv
 from coevo_jax.models.weights import Weights
+
+_GAINS = ("shift", "scale")
 
 
 class Layer(nnx.Module):
@@ -62,8 +68,10 @@ class TextTower(nnx.Module):
 class OwlVit(Encoder):
     """Its features are the class head's unit embeddings, which the model compares with the text's."""
 
+    family = "owlvit"
+
     def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
-        super().__init__(config)
+        super().__init__(config, weights.count())
         vision, tower = config["vision_config"], weights / "owlvit.vision_model"
         self.grid = self.size // vision["patch_size"]
         self.patches = first_conv(tower / "embeddings.patch_embedding", vision["patch_size"], 0)
@@ -74,15 +82,35 @@ class OwlVit(Encoder):
             for norm in (tower / "pre_layernorm", tower / "post_layernorm", weights / "layer_norm")
         )
         self.transformer = Transformer(tower, vision)
+        exact = Weights(weights.tensors)  # Scores and boxes are compared with thresholds.
         self.class_head = Linear((weights / "class_head.dense0").affine(), weights)
+        self.shift, self.scale = (Linear((weights / f"class_head.logit_{name}").affine(), exact) for name in _GAINS)
+        self.box_head = nnx.List([Linear((weights / f"box_head.dense{n}").affine(), exact) for n in range(3)])
         # The text tower runs once a sample, so it may as well be exact.
-        self.text = TextTower(Weights(weights.tensors) / "owlvit", config["text_config"])
+        self.text = TextTower(exact / "owlvit", config["text_config"])
 
-    def __call__(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
+    def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
         patches = self.patches(self.normalise(pixels)).reshape(self.grid**2, -1)
         x = self.pre_norm(jnp.concatenate([self.first_token, patches]) + self.positions)
         x = self.post_norm(self.transformer(x, None if cells is None else jnp.pad(cells + 1, (1, 0))))
-        return _unit(self.class_head(self.head_norm(x[1:] * x[:1])))
+        return self.head_norm(x[1:] * x[:1])
+
+    def features(self, hidden: Tokens) -> Tokens:
+        return _unit(self.class_head(hidden))
+
+    def logits(self, hidden: Tokens, queries: Float[Array, "names width"]) -> Float[Array, "tokens names"]:
+        """Each token's score for each name, before the sigmoid."""
+        cosines = ops.product("ni,oi->no", np.dtype(np.float32), self.features(hidden), queries)
+        return (cosines + self.shift(hidden)) * (jax.nn.elu(self.scale(hidden)) + 1)
+
+    def boxes(self, hidden: Tokens) -> Float[Array, "tokens 4"]:
+        """Every token's box, as corners in shares of the image."""
+        first, second, last = self.box_head
+        row, column = np.divmod(np.arange(self.grid**2), self.grid)
+        prior = np.stack(np.broadcast_arrays(column + 1, row + 1, 1, 1), axis=1) / self.grid
+        bias = (np.log(prior + 1e-4) - np.log1p(1e-4 - prior)).astype(np.float32)
+        centres, sides = jnp.split(jax.nn.sigmoid(last(ops.gelu(second(ops.gelu(first(hidden))))) + bias), 2, axis=1)
+        return jnp.concatenate([centres - sides / 2, centres + sides / 2], axis=1)
 
     def embed(self, ids: Array, real: Array) -> Array:
         """The text tower's unit embedding. Its mask is causal, so the padding does not reach it."""

@@ -22,8 +22,6 @@ from coevo_jax.models.owlvit import OwlVit
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.models.weights import Weights
 
-_PORTS = {"florence2": Florence2, "owlvit": OwlVit}
-
 
 def _checkpointer() -> ocp.Checkpointer:
     """Each host reads by itself. Weights hardly compress, so they are stored as they are."""
@@ -49,22 +47,30 @@ def load_tensors(folder: Path) -> dict[str, np.ndarray]:
         ) from error
 
 
-def build(family: str, config: dict[str, Any], tensors: Mapping[str, np.ndarray], precision: str) -> Encoder:
-    """A port whose products take operands of type `precision`. Its arrays are still on the host."""
+def build(
+    family: str, config: dict[str, Any], tensors: Mapping[str, np.ndarray], precision: str, language: bool = False
+) -> Encoder:
+    """A port whose products take operands of type `precision`. Its arrays are still on the host.
+
+    Florence-2's language model, half of its weights, is built only with `language`.
+    """
     # XLA's fast bfloat16 product on a CPU wants the matrix in one orientation, so the backward pass gets a copy.
     transposes = precision == "bfloat16" and jax.default_backend() == "cpu"
-    return _PORTS[family](Weights(tensors, jnp.dtype(precision), transposes), config)
+    weights = Weights(tensors, jnp.dtype(precision), transposes)
+    return Florence2(weights, config, language) if family == "florence2" else OwlVit(weights, config)
 
 
-def load(folder: Path, precision: str) -> tuple[Encoder, NameTokenizer]:
+def load(folder: Path, precision: str, language: bool = False) -> tuple[Encoder, NameTokenizer]:
     """The port, on the host, and the tokenizer of a converted checkpoint."""
     manifest = read_manifest(folder)
-    return build(manifest.family, manifest.config, load_tensors(folder), precision), read_tokenizer(folder)
+    return build(manifest.family, manifest.config, load_tensors(folder), precision, language), read_tokenizer(folder)
 
 
-def load_model(model: str, revision: str | None = None, precision: str = "float32") -> tuple[Encoder, NameTokenizer]:
+def load_model(
+    model: str, revision: str | None = None, precision: str = "float32", language: bool = False
+) -> tuple[Encoder, NameTokenizer]:
     """A model by name, hub id or folder, on JAX's default device, with its tokenizer. It is converted on first use."""
     if precision not in ("float32", "bfloat16"):
         raise InputError(f"precision must be float32 or bfloat16, not {precision!r}")
-    port, tokenizer = load(ensure_converted(resolve(str(model), revision)), precision)
+    port, tokenizer = load(ensure_converted(resolve(str(model), revision)), precision, language)
     return jax.device_put(port), tokenizer

@@ -13,26 +13,40 @@ _FLORENCE_LENGTH = 256  # A name has at most 60 characters of up to four bytes, 
 
 
 class NameTokenizer:
-    """Turns names into the arguments of `Encoder.embed`."""
+    """Turns names into the arguments of `Encoder.embed`.
+
+    Attributes:
+        positions: The most tokens that the model's text side takes.
+    """
 
     def __init__(self, file: Path, family: str, config: dict[str, Any]) -> None:
         self._tokenizer = Tokenizer.from_str(file.read_text(encoding="utf-8"))
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # A name is text, even if it spells a special token.
+        self.positions: int = config["text_config"]["max_position_embeddings"]
         self._prefix, self._length = "", _FLORENCE_LENGTH
         if family == "owlvit":
-            self._prefix, self._length = "a photo of a ", config["text_config"]["max_position_embeddings"]
+            self._prefix, self._length = "a photo of a ", self.positions
 
-    def __call__(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The padded ids of each name, and which of them are real."""
+    def __call__(self, names: Sequence[str], *, captions: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The padded ids of each name, and which of them are real. Captions get no prompt, and are cut to fit."""
         ids = np.zeros((len(names), self._length), np.int32)
         real = np.zeros(ids.shape, bool)
         for row, name in enumerate(names):
-            tokens = self._tokenizer.encode(self._prefix + name).ids
-            if len(tokens) > self._length:
+            *tokens, end = self._tokenizer.encode(name if captions else self._prefix + name).ids
+            if len(tokens) >= self._length and not captions:
                 raise InputError(
-                    f"the name {name!r} is too long: {len(tokens)} tokens, where the model takes {self._length}"
+                    f"the name {name!r} is too long: {len(tokens) + 1} tokens, where the model takes {self._length}"
                 )
+            tokens = [*tokens[: self._length - 1], end]
             ids[row, : len(tokens)], real[row, : len(tokens)] = tokens, True
         return ids, real
+
+    def text(self, text: str) -> list[int]:
+        """The ids of plain text, without the start and end tokens."""
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def special(self, token: str) -> int:
+        """The id of a token such as `<loc_0>`."""
+        return int(self._tokenizer.token_to_id(token))

@@ -50,6 +50,10 @@ class Weights:
     def __getitem__(self, name: str) -> Floats:
         return np.asarray(self.tensors[self.prefix + name], np.float32)
 
+    def count(self) -> int:
+        """The numbers in all of the model's tensors."""
+        return sum(tensor.size for tensor in self.tensors.values())
+
     def bias(self) -> Floats:
         """This layer's bias, or zeros where it has none."""
         return self["bias"] if f"{self.prefix}bias" in self.tensors else np.zeros(len(self["weight"]), np.float32)

@@ -1,1 +1,13 @@
-"""The losses that methods descend."""
+"""The losses that methods descend. Subclass `Loss` for one of your own."""
+
+from coevo_jax.objectives.alignment import Alignment, Craft, MatchCaption, MatchPicture, MixNames
+from coevo_jax.objectives.base import Loss, Names, View
+from coevo_jax.objectives.joint import Joint
+from coevo_jax.objectives.lora import Lora
+from coevo_jax.objectives.scene import Scene
+from coevo_jax.objectives.tasks import TaskLoss
+
+__all__ = [
+    "Alignment", "Craft", "Joint", "Lora", "Loss", "MatchCaption", "MatchPicture", "MixNames", "Names", "Scene",
+    "TaskLoss", "View",
+]  # fmt: skip

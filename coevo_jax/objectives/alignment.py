@@ -1,32 +1,82 @@
-"""The paper's loss: align the object's pooled feature with the target, away from the negatives (Eq. 12)."""
+"""Losses on pooled image tokens: the paper's (Eq. 12), and those of the baselines that need no task."""
 
+from typing import ClassVar
+
+import jax
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from coevo_jax.errors import InputError
+from coevo_jax.objectives.base import Loss, Names, Vector, View
+from coevo_jax.objectives.scene import Scene
 from coevo_jax.search import TextEvolution, pytree, similarity
-
-Vector = Float[Array, " width"]
 
 
 @pytree
-class AlignmentLoss:
-    """Eq. 12 for one sample, as a function of the pooled feature."""
+class Guidance:
+    """What Eq. 12 pulls the object's feature towards, and away from."""
 
     target: Vector
     negatives: Float[Array, "negatives width"]
-    weight: float
-
-    def __call__(self, pooled: Vector) -> Array:
-        return 1 - similarity(pooled, self.target) + self.weight * similarity(pooled, self.negatives).mean()
 
 
 @pytree
-class Alignment:
-    """Makes a sample's loss. Without a text evolution the source's own embedding is the one negative."""
+class Alignment(Loss):
+    """Eq. 12. Without a text evolution the source's own embedding is the one negative."""
 
     weight: float = 0.2
     text: TextEvolution | None = TextEvolution()
+    box_only: ClassVar[bool] = True
 
-    def __call__(self, key: Array, source: Vector, target: Vector, clean: Vector) -> AlignmentLoss:
-        negatives = source[None] if self.text is None else self.text(key, source, target, clean)
-        return AlignmentLoss(target, negatives, self.weight)
+    def prepare(self, key: Array, goal: Names, clean: View) -> Guidance:
+        negatives = goal.source[None] if self.text is None else self.text(key, goal.source, goal.target, clean.pooled)
+        return Guidance(goal.target, negatives)
+
+    def __call__(self, view: View, goal: Guidance) -> Array:
+        pooled = view.pooled
+        return 1 - similarity(pooled, goal.target) + self.weight * similarity(pooled, goal.negatives).mean()
+
+
+@pytree
+class Craft(Loss):
+    """CRAFT's hinge: the object's feature must be nearer the target than the source by `margin`."""
+
+    margin: float = 0.9
+    box_only: ClassVar[bool] = True
+
+    def __call__(self, view: View, goal: Names) -> Array:
+        pooled = view.pooled
+        return jax.nn.relu(similarity(pooled, goal.source) - similarity(pooled, goal.target) + self.margin)
+
+
+@pytree
+class MatchCaption(Loss):
+    """AttackVLM's MF-it: the whole image's feature towards the target caption's."""
+
+    def describe(self, scene: Scene) -> object:
+        return scene.text_vector(scene.caption, caption=True)
+
+    def __call__(self, view: View, goal: Vector) -> Array:
+        return 1 - similarity(view.tokens.mean(axis=0), goal)
+
+
+@pytree
+class MatchPicture(MatchCaption):
+    """AttackVLM's MF-ii: the whole image's feature towards that of a picture of the target."""
+
+    def describe(self, scene: Scene) -> object:
+        if scene.sample.target_image is None:
+            raise InputError(f"there is no picture of the target {scene.sample.target!r}: give --target-image")
+        return scene.picture_vector(scene.sample.target_image)
+
+
+@pytree
+class MixNames(Loss):
+    """Mix.Attack: cross-entropy over the whole image's cosines to the categories, with the target as the label."""
+
+    def describe(self, scene: Scene) -> object:
+        return scene.vectors(scene.categories), scene.distinct
+
+    def __call__(self, view: View, goal: tuple[Float[Array, "names width"], Bool[Array, " names"]]) -> Array:
+        vectors, distinct = goal
+        return -jax.nn.log_softmax(similarity(view.tokens.mean(axis=0), vectors), where=distinct)[1]

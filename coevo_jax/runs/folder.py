@@ -1,6 +1,7 @@
 """A run folder: creating it, resuming it and reading it back."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.files import PARTIAL, write_text
 from coevo_jax.runs.records import FORMAT_VERSION, ModelInfo, Record, RunInfo
+from coevo_jax.settings import Settings
 
 Stored = TypeVar("Stored", bound=BaseModel)
 _LOCK = ".lock"
@@ -43,21 +45,23 @@ class RunFolder:
                 write_text(path / "run.json", info.model_dump_json(indent=2))
             folder = cls(path)
             folder.require_same(info.settings, dataset)
+            if folder.info.method_code != info.method_code:
+                if next(folder.records(), None):
+                    raise InputError(
+                        f"the file of --method {info.settings['method']} has changed since {path} was begun. "
+                        "Restore it to resume, or choose another --out"
+                    )
+                folder.info = info  # A method that failed on its first sample has been mended.
+                folder.save_info()
             if info.model:
                 folder.require_same_model(info.model)
             yield folder
 
     def require_same(self, settings: dict[str, Any], dataset: Dataset) -> None:
         """Refuse other settings or other samples than the stored ones, naming the difference."""
-        stored, given = self.info.settings, json.loads(json.dumps(settings))
-        differences = [
-            f"--{name.replace('_', '-')} was {stored.get(name)}, now {value}"
-            for name, value in given.items()
-            if stored.get(name) != value
-        ] or _sample_differences(self.dataset, dataset)
-        if differences:
+        if found := differences(self.info.settings, settings) or _sample_differences(self.dataset, dataset):
             raise InputError(
-                f"{self.path} holds another run ({'; '.join(differences)}). "
+                f"{self.path} holds another run ({'; '.join(found)}). "
                 "Repeat its settings to resume it, or choose another --out"
             )
 
@@ -100,6 +104,16 @@ class RunFolder:
     def save_info(self) -> None:
         """Store `info`."""
         write_text(self.path / "run.json", self.info.model_dump_json(indent=2))
+
+
+def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
+    """How settings differ from a run's. An option that its release lacked has its default; --passes is in `steps`."""
+    stored = dataclasses.asdict(Settings()) | stored
+    return [
+        f"--{name.replace('_', '-')} was {stored.get(name)}, now {value}"
+        for name, value in json.loads(json.dumps(given)).items()
+        if stored.get(name) != value and name != "passes"
+    ]
 
 
 def check_available(path: Path, settings: dict[str, Any], dataset: Dataset) -> None:

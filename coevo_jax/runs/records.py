@@ -27,11 +27,15 @@ class ModelInfo(BaseModel, frozen=True):
 
 
 class RunInfo(BaseModel):
-    """`run.json`. `model` is None for images made by another tool; `judges` is keyed like `Record.verdicts`."""
+    """`run.json`. `model` is None for images made by another tool; `judges` is keyed like `Record.verdicts`.
+
+    `method_code` is a digest of the file of a user's own method.
+    """
 
     format_version: int = FORMAT_VERSION
     settings: dict[str, Any]
     model: ModelInfo | None = None
+    method_code: str | None = None
     judges: dict[str, ModelInfo] = {}
     versions: dict[str, str] = {}
     hardware: dict[str, Any] = {}
@@ -46,14 +50,27 @@ class Original(BaseModel, frozen=True):
     height: int
 
 
+class Attempt(BaseModel, frozen=True):
+    """A search that stops early, at one budget in grey levels. `held`: its margins held for the rounded image."""
+
+    levels: float
+    passes: int
+    held: bool
+
+
 class SearchLog(BaseModel, frozen=True):
-    """`curve` is the best fitness after each generation; `fitness` is measured again on the saved 8-bit image."""
+    """`curve` is the best fitness after each generation; `fitness` is measured again on the saved 8-bit image.
+
+    With --smallest-epsilon, `smallest_levels` is the least budget at which the margins held, if they ever did.
+    """
 
     clean_fitness: float
     fitness: float
     curve: list[float]
     passes: int
     seconds: float
+    attempts: list[Attempt] = []
+    smallest_levels: int | None = None
 
 
 class Audit(BaseModel, frozen=True):

@@ -1,0 +1,51 @@
+"""A loss on the margins by which the tasks succeed or fail, all together."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from coevo_jax.objectives.base import Loss, View
+from coevo_jax.objectives.detector import Queries
+from coevo_jax.objectives.dialogue import Dialogue
+from coevo_jax.objectives.scene import Scene
+from coevo_jax.objectives.tasks import require_heads
+from coevo_jax.search import pytree
+
+_SAFETY = 0.01  # Far above the difference between the port's logits and the judge's.
+
+
+@pytree
+class Joint(Loss):
+    """A soft hinge on each condition of the strict rules. Its fitness is the worst margin, in logits.
+
+    A condition that holds by more than `aim` stops pulling, so the weight shifts to those that still fail.
+
+    Attributes:
+        aim: Where the hinges bend.
+        sharpness: How sharply they do.
+        box_weight: The logits that a unit of log IoU is worth, on a detector.
+    """
+
+    aim: float = 0.5
+    sharpness: float = 3.0
+    box_weight: float = 10.0
+    stops: ClassVar[bool] = True
+    language: ClassVar[bool] = True
+
+    def require(self, family: str) -> None:
+        require_heads(family)
+
+    def describe(self, scene: Scene) -> Queries | Dialogue:
+        return Queries.of(scene) if scene.family == "owlvit" else Dialogue.for_success(scene)
+
+    def __call__(self, view: View, goal: Queries | Dialogue) -> Array:
+        margins = goal.margins(view, self.box_weight)
+        worst = [jax.nn.logsumexp(self.sharpness * (self.aim - cases), axis=1) for cases in margins]
+        by_anchor = sum(map(jax.nn.softplus, worst)) / self.sharpness
+        return -jax.nn.logsumexp(-jnp.asarray(by_anchor))
+
+    def fitness(self, view: View, goal: Queries | Dialogue) -> Array:
+        worst = jnp.broadcast_arrays(*(cases.min(axis=1) for cases in goal.margins(view, self.box_weight)))
+        return jnp.stack(worst).min(axis=0).max() - _SAFETY
