@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -39,3 +40,8 @@ class Puppet:
 
         with filelock.FileLock(path):
             self.hang()
+
+    def spawn(self, path):
+        """Start a process of its own, which holds the lock `path`."""
+        code = "import filelock, sys, time\nwith filelock.FileLock(sys.argv[1]): print(flush=True); time.sleep(60)"
+        subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE).stdout.readline()

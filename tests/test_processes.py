@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -75,3 +76,41 @@ def test_a_busy_child_ends_when_its_parent_is_killed(tmp_path):
         parent.kill()
     with held.acquire(timeout=20):  # The child would hold it for 60 s.
         assert held.is_locked
+
+
+def test_what_a_child_started_ends_with_it(child, tmp_path):
+    held = filelock.FileLock(tmp_path / "held")
+    child.call("spawn", {"path": held.lock_file})
+    with pytest.raises(filelock.Timeout):
+        held.acquire(blocking=False)
+    with pytest.raises(ChildError, match="status 7"):
+        child.call("crash", {"killed": False})
+    with held.acquire(timeout=20):
+        assert held.is_locked
+
+
+def test_a_child_that_does_not_even_read_counts_as_hung(child):
+    os.kill(child._process.pid, signal.SIGSTOP)
+    child._timeout = 0.1
+    with pytest.raises(ChildError, match="no answer"):
+        child.call("echo", {"value": "x" * 2_000_000})
+
+
+def test_another_python_behind_a_noisy_launcher_needs_no_package(tmp_path, monkeypatch):
+    launcher = tmp_path / "python"
+    launcher.write_text(f'#!/bin/sh\nprintf "\\033[2Jwelcome {{"\n"{sys.executable}" -S "$@"\n')
+    launcher.chmod(0o755)
+    (tmp_path / "json.py").write_text("raise SystemExit('the working folder and PYTHONPATH are not its own')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with Child("services:Puppet", {}, title="the puppet", python=launcher, paths=[Path(__file__).parent]) as child:
+        assert child.call("echo", {"value": 2}) == 2
+        child.call("noisy")
+        with pytest.raises(CallError, match="No module named 'filelock'"):
+            child.call("hold", {"path": "unused"})
+        with pytest.raises(ChildError, match=r"(?s)lack of memory.*last words") as failure:
+            child.call("crash", {"killed": True})
+    assert len(str(failure.value)) < 11_000
+    launcher.write_text('#!/bin/sh\nprintf "\\033[2Jno such environment"\nexit 1\n')
+    with pytest.raises(ChildError, match=r"(?s)status 1.*\?\[2Jno such environment"):
+        Child("services:Puppet", {}, title="the puppet", python=launcher)

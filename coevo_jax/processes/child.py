@@ -1,19 +1,23 @@
 """The child's side: build one object and answer calls to its methods, one JSON line each way.
 
 Requests are `{"method", "arguments"}`; the first names the object's class as `MODULE:NAME`. Each is answered by any
-number of `{"event"}` lines and then `{"result"}` or `{"error", "message"}`. Only the standard library is imported.
+number of `{"event"}` lines and then `{"result"}` or `{"error", "message"}`. Only the standard library is imported,
+and Python 3.10 is enough: the bridges run this file under a Python of their own.
 """
 
 import importlib
 import json
 import os
 import queue
+import signal
 import sys
 import threading
 import traceback
 from typing import Any, TextIO
 
 from coevo_jax.errors import InputError
+
+GREETING = "coevo_jax is listening\n"  # What comes before it is noise, such as a launcher's banner.
 
 _lock = threading.Lock()
 _replies: TextIO | None = None
@@ -33,7 +37,7 @@ def _listen(source: TextIO, requests: queue.SimpleQueue[str]) -> None:
     for line in source:
         requests.put(line)
     # The pipe closes when the parent ends, however it ends. Stop at once, even in the middle of a computation.
-    os._exit(0)
+    os.killpg(0, signal.SIGKILL)  # The parent gave this process, and all that it starts, a group of its own.
 
 
 def _describe(error: Exception) -> dict[str, Any]:
@@ -53,6 +57,7 @@ def serve() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
+    print(f"\n{GREETING}", end="", file=_replies, flush=True)
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
     service = None

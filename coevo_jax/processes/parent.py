@@ -5,19 +5,30 @@ import contextlib
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, Self, cast
 
 from coevo_jax.errors import CallError, ChildError, InputError
+from coevo_jax.processes.child import GREETING
 
+_SERVE = "from coevo_jax.processes.child import serve; serve()"
 # The child imports what the parent would, wherever the parent found it.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from coevo_jax.processes.child import serve; serve()"
+_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; {_SERVE}"
+# Another Python keeps its own libraries. It is lent this package's folder, not the one around it or the working one.
+_FOREIGN_BOOTSTRAP = (
+    "import sys; sys.path[:] = [*sys.argv[2:], *filter(None, sys.path)]; "
+    f"package = sys.modules['coevo_jax'] = type(sys)('coevo_jax'); package.__path__ = sys.argv[1:2]; {_SERVE}"
+)
 _ERRORS: dict[str, type[Exception]] = {"input": InputError, "os": OSError, "call": CallError}
 _LAST_LINES = 20
+_LINE_LENGTH = 500
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Child:
@@ -29,6 +40,8 @@ class Child:
         title: What error messages call the process.
         environment: Variables to set for it.
         timeout: Seconds of silence after which it counts as hung.
+        python: Another interpreter to run it, which need not have this package or its dependencies.
+        paths: Folders in which that interpreter looks for modules first.
     """
 
     def __init__(
@@ -39,10 +52,13 @@ class Child:
         title: str,
         environment: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        python: Path | None = None,
+        paths: Sequence[Path] = (),
     ) -> None:
-        self._title, self._timeout = title, timeout
+        self._title, self._timeout, self._closed = title, timeout, False
+        own = [sys.executable, "-c", _BOOTSTRAP, *sys.path]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, *sys.path],
+            [python, "-E", "-c", _FOREIGN_BOOTSTRAP, Path(__file__).parents[1], *paths] if python else own,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -54,10 +70,12 @@ class Child:
         self._requests = cast(IO[str], self._process.stdin)
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
-        _pump(cast(IO[str], self._process.stdout), self._replies.put)
-        self._log_reader = _pump(cast(IO[str], self._process.stderr), self._last_lines.append)
+        _in_background(self._read_replies, self._process.stdout)
+        self._log_reader = _in_background(self._read_log, self._process.stderr)
         try:
             self.call(target, arguments)
+        except CallError as error:
+            raise self._failure(f"could not start ({error})") from None
         except BaseException:
             self.close()
             raise
@@ -69,8 +87,8 @@ class Child:
         on_event: Callable[[dict[str, Any]], None] = lambda event: None,
     ) -> Any:
         """Call a method and return its result. What it passes to `emit` on the way goes to `on_event`."""
-        with contextlib.suppress(BrokenPipeError):  # A dead child is reported below, with its last lines.
-            print(json.dumps({"method": method, "arguments": arguments or {}}), file=self._requests, flush=True)
+        # A hung child may not even read, and the wait for that must end too.
+        _in_background(self._send, json.dumps({"method": method, "arguments": arguments or {}}) + "\n")
         while "event" in (reply := self._receive()):
             on_event(reply["event"])
         if "error" in reply:
@@ -78,8 +96,12 @@ class Child:
         return reply["result"]
 
     def close(self) -> None:
-        """End the process and wait for it, so that its memory, on a GPU too, is free."""
-        self._process.kill()
+        """End the process and all that it started, and wait for it, so that its memory, on a GPU too, is free."""
+        if self._closed:
+            return
+        self._closed = True
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # The group has ended already.
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
@@ -90,6 +112,28 @@ class Child:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _send(self, line: str) -> None:
+        with contextlib.suppress(BrokenPipeError, ValueError):  # `_receive` reports a dead child, with its last lines.
+            self._requests.write(line)
+            self._requests.flush()
+
+    def _read_replies(self, stream: IO[str]) -> None:
+        with stream:
+            while (line := stream.readline()) not in (GREETING, ""):
+                self._log(line)
+            for line in stream:
+                self._replies.put(line)
+        self._replies.put("")
+
+    def _read_log(self, stream: IO[str]) -> None:
+        with stream:
+            while line := stream.readline(_LINE_LENGTH):
+                self._log(line)
+
+    def _log(self, line: str) -> None:
+        if line.strip():
+            self._last_lines.append(_CONTROL.sub("?", line[:_LINE_LENGTH].rstrip()))
+
     def _receive(self) -> dict[str, Any]:
         try:
             line = self._replies.get(timeout=self._timeout)
@@ -98,26 +142,18 @@ class Child:
         if line.endswith("\n"):
             return cast(dict[str, Any], json.loads(line))
         status = self._process.wait()
-        if status == -signal.SIGKILL:
+        if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # The second is how a launcher script reports it.
             raise self._failure("was killed, most likely for lack of memory")
         raise self._failure(f"ended with status {status}")
 
     def _failure(self, what: str) -> ChildError:
         self.close()
         self._log_reader.join(timeout=2)
-        log = "".join(self._last_lines).rstrip()
+        log = "\n".join(self._last_lines)
         return ChildError(f"{self._title} {what}" + (f". Its last lines:\n{log}" if log else ""))
 
 
-def _pump(stream: IO[str], sink: Callable[[str], None]) -> threading.Thread:
-    """Hand each line of `stream` to `sink` in the background, and an empty string at its end."""
-
-    def copy(lines: Iterable[str]) -> None:
-        with stream:
-            for line in lines:
-                sink(line)
-        sink("")
-
-    thread = threading.Thread(target=copy, args=(stream,), daemon=True)
+def _in_background(work: Callable[[Any], None], argument: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=(argument,), daemon=True)
     thread.start()
     return thread
