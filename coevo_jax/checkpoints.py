@@ -7,9 +7,10 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 import platformdirs
 
@@ -25,8 +26,15 @@ MODELS = {
     "owlvit": "google/owlvit-base-patch32",
 }
 
-Family = Literal["florence2", "owlvit"]
+Family = Literal["florence2", "owlvit", "ofa", "unifiedio2"]
+Accept = Callable[[Family], None]
 
+# These only judge, each under a Python of its own: see `coevo_jax.bridges`.
+BRIDGED_MODELS = {"ofa-large": "OFA-Sys/ofa-large", "unifiedio2-large": "allenai/uio2-large"}
+BRIDGED: dict[Family, str] = {"ofa": "OFA", "unifiedio2": "UnifiedIO-2"}
+
+_NAMED = MODELS | BRIDGED_MODELS
+_KINDS = "a Florence-2 or OWL-ViT checkpoint, or as a judge one of OFA or UnifiedIO-2"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # The first that exists is the one used.
 _SMALL_FILES = (
     "config.json",
@@ -58,26 +66,44 @@ class Checkpoint:
 
 
 def cache_dir() -> Path:
-    """Where converted weights and compiled programs are kept."""
+    """Where converted weights, compiled programs and OFA's Python are kept."""
     return Path(os.environ.get("COEVO_CACHE") or platformdirs.user_cache_dir("coevo_jax")).expanduser()
 
 
-def resolve(model: str, revision: str | None = None) -> Checkpoint:
-    """Find `model`: one of `MODELS`, a folder, or a hub id. The hub is asked only for what its cache lacks."""
-    if model.lower() in MODELS:
-        return _from_hub(MODELS[model.lower()], revision)
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+def _require_searchable(family: Family) -> None:
+    if family in BRIDGED:
+        raise InputError(
+            f"{BRIDGED[family]} can only judge, not be searched or converted: name it with --judge, "
+            f"and take one of {', '.join(MODELS)} as the model"
+        )
+
+
+def resolve(model: str, revision: str | None = None, accept: Accept = _require_searchable) -> Checkpoint:
+    """Find `model`: a known name, a folder, `NAME=FOLDER` or a hub id. The hub is asked only for what its cache lacks.
+
+    `accept` may refuse the model's family before any weights are fetched or read. By default it must be searchable.
+    """
+    name, equals, place = (part.strip() for part in model.partition("="))
+    if (name := name.lower()) in _NAMED:
+        accept(_named_family(name))
+        return _standing_for(name, place, revision) if equals else _from_hub(_NAMED[name], revision, accept)
+    path = user_path(model)
     if model and path.is_dir():
-        return _from_folder(path.resolve(), revision)
+        return _from_folder(path.resolve(), revision, accept)
     if path.is_file():
         raise InputError(f"{model} is a file: give the folder that holds config.json and the weights")
     if _HUB_ID.fullmatch(model):
-        return _from_hub(model, revision)
-    guess = "".join(f" (did you mean {name}?)" for name in difflib.get_close_matches(model.lower(), MODELS, n=1))
+        return _from_hub(model, revision, accept)
+    guess = "".join(f" (did you mean {near}?)" for near in difflib.get_close_matches(name, _NAMED, n=1))
     raise InputError(
         f"{model!r} is neither a known model nor a folder{guess}. "
-        f"Give one of {', '.join(MODELS)}, a hub id such as microsoft/Florence-2-large, or a checkpoint's folder"
+        f"Give one of {', '.join(_NAMED)}, a hub id such as microsoft/Florence-2-large, or a checkpoint's folder"
     )
+
+
+def user_path(text: str) -> Path:
+    """A path as it was typed, where no shell has expanded `~`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
 def weight_file(folder: Path) -> Path:
@@ -100,10 +126,18 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def _named_family(name: str) -> Family:
+    return cast(Family, name.partition("-")[0])
+
+
+def _kind(folder: Path) -> Any:
+    config = read_config(folder) if (folder / "config.json").is_file() else {}
+    return "unifiedio2" if "t5_config" in config else config.get("model_type")  # UnifiedIO-2 states no type.
+
+
 def _family(folder: Path, source: str) -> Family:
-    kind = read_config(folder).get("model_type")
-    if kind not in ("florence2", "owlvit"):
-        raise InputError(f"{source} is a model of type {kind!r}: give a Florence-2 or OWL-ViT checkpoint")
+    if (kind := _kind(folder)) not in get_args(Family):
+        raise InputError(f"{source} is a model of type {kind!r}: give {_KINDS}")
     return kind
 
 
@@ -113,11 +147,14 @@ def _lacking(folder: Path) -> list[str]:
 
     needs = {
         "config.json": has("config.json"),
-        "preprocessor_config.json": has("preprocessor_config.json"),
         "weights (model.safetensors or pytorch_model.bin)": any(map(has, _WEIGHTS)),
-        "a tokenizer (tokenizer.json, or vocab.json and merges.txt)": has("tokenizer.json")
-        or has("vocab.json", "merges.txt"),
     }
+    if (kind := _kind(folder)) == "ofa":
+        needs |= {name: has(name) for name in ("vocab.json", "merges.txt")}
+    elif kind != "unifiedio2":
+        tokenizer = has("tokenizer.json") or has("vocab.json", "merges.txt")
+        needs["preprocessor_config.json"] = has("preprocessor_config.json")
+        needs["a tokenizer (tokenizer.json, or vocab.json and merges.txt)"] = tokenizer
     return [need for need, met in needs.items() if not met]
 
 
@@ -129,9 +166,21 @@ def _require_complete(folder: Path, source: str) -> None:
         )
 
 
-def _from_folder(folder: Path, revision: str | None) -> Checkpoint:
+def _standing_for(name: str, place: str, revision: str | None) -> Checkpoint:
+    """A folder's model under a known name, such as a copy that was downloaded on another machine."""
+
+    def accept(family: Family) -> None:
+        if family != _named_family(name):
+            raise InputError(f"{place} is a model of type {family!r}, so it cannot stand for {name}")
+
+    if not (place and user_path(place).is_dir()):
+        raise InputError(f"{place!r} is not a folder: after {name}= give the one that holds its config.json")
+    return dataclasses.replace(_from_folder(user_path(place).resolve(), revision, accept), name=name)
+
+
+def _from_folder(folder: Path, revision: str | None, accept: Accept) -> Checkpoint:
     _require_complete(folder, str(folder))
-    family = _family(folder, str(folder))
+    accept(family := _family(folder, str(folder)))
     hashes = {name: _hash(folder / name) for name in _SMALL_FILES if (folder / name).is_file()}
     hashes["weights"] = _remembered_hash(weight_file(folder))
     digest = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:40]
@@ -169,25 +218,26 @@ def cached_snapshot(repo: str, revision: str | None) -> Path | None:
     return Path(config).parent if isinstance(config, str) and not _lacking(Path(config).parent) else None
 
 
-def _from_hub(repo: str, revision: str | None) -> Checkpoint:
-    name = next((name for name, known in MODELS.items() if known == repo), repo)
+def _from_hub(repo: str, revision: str | None, accept: Accept) -> Checkpoint:
+    name = next((name for name, known in _NAMED.items() if known == repo), repo)
     try:
-        folder = cached_snapshot(repo, revision) or _download(repo, revision)
+        folder = cached_snapshot(repo, revision) or _download(repo, revision, accept)
     except InputError:
         raise
     except Exception as error:  # The hub's client raises its own errors, the system's and its HTTP library's.
         raise InputError(_download_failure(repo, revision, error)) from None
     _require_complete(folder, repo)
-    return Checkpoint(name, _family(folder, repo), folder, repo, folder.name)
+    accept(family := _family(folder, repo))
+    return Checkpoint(name, family, folder, repo, folder.name)
 
 
-def _download(repo: str, revision: str | None) -> Path:
+def _download(repo: str, revision: str | None, accept: Accept) -> Path:
     """Fetch one commit's files, the weights last: a snapshot that has them is then complete."""
     import huggingface_hub
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
     folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)).parent
-    _family(folder, repo)
+    accept(_family(folder, repo))
     for name in (*_SMALL_FILES[1:], *_WEIGHTS):
         try:
             huggingface_hub.hf_hub_download(repo, name, revision=folder.name)
@@ -212,7 +262,7 @@ def _download_failure(repo: str, revision: str | None, error: Exception) -> str:
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{repo} has no revision {revision}: give a branch, tag or commit from its hub page"
     if isinstance(error, errors.RemoteEntryNotFoundError):
-        return f"{repo} is not a checkpoint: it has no config.json. Give a Florence-2 or OWL-ViT checkpoint"
+        return f"{repo} is not a checkpoint: it has no config.json. Give {_KINDS}"
     cause = str(error.__cause__ or error).strip().partition("\n")[0][:300] or type(error).__name__
     return (
         f"cannot download {repo} ({cause}). Check the connection, the free disk space and HF_HUB_OFFLINE, or run "

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import tyro
 
-from coevo_jax import checkpoints, cli, importing
+from coevo_jax import cli, importing
 from coevo_jax.checkpoints import Checkpoint
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.samples import absolute
 from coevo_jax.errors import InputError
-from coevo_jax.judges.panel import Names, check_defences, judge_all, resolve_judges
+from coevo_jax.judges.panel import Names, check_defences, judge_all, resolve_judge, resolve_judges
 from coevo_jax.reports.terminal import print_summary
 from coevo_jax.runs.folder import RunFolder, check_available, lock
 from coevo_jax.runs.records import RunInfo, versions
@@ -70,7 +70,7 @@ def _own_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
     if not models:
         raise InputError(f"{folder.path} holds another tool's images and has no model of its own: give --judge NAME")
     try:
-        return [checkpoints.resolve(model.source, revision or model.revision) for model in models]
+        return [resolve_judge(model.source, revision or model.revision) for model in models]
     except InputError as error:
         raise InputError(f"the run's model is not to be had, so name one with --judge: {error}") from None
 
@@ -82,7 +82,7 @@ class Arguments:
     run: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="RUN", help_behavior_hint="")] = None
     """A run folder."""
     judge: Annotated[cli.Repeated, cli.repeated("NAME")] = ()
-    """Model names, hub ids or checkpoint folders, or none. The default is the run's own model."""
+    """Model names, hub ids, checkpoint folders or NAME=FOLDER, or none. The default is the run's own model."""
     revision: str | None = None
     """The judge's branch, tag or commit on the hub."""
     defence: Annotated[cli.Repeated, cli.repeated("SPEC")] = ()

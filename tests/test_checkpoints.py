@@ -178,3 +178,44 @@ def test_a_second_start_does_not_read_the_weights(folder, monkeypatch):
 def test_the_parent_side_imports_no_framework():
     code = "import sys, coevo_jax.evaluate, coevo_jax.makers; print({'torch', 'jax', 'transformers'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def anything(family):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("name", "repo", "files"),
+    [
+        (
+            "ofa-large",
+            "OFA-Sys/ofa-large",
+            {"config.json": '{"model_type": "ofa"}', "vocab.json": "", "merges.txt": ""},
+        ),
+        ("unifiedio2-large", "allenai/uio2-large", {"config.json": '{"t5_config": {}}'}),
+    ],
+)
+def test_the_bridged_models_only_judge(hub, name, repo, files):
+    hub.files = files | {"pytorch_model.bin": "weights"}
+    for model in (name, repo):
+        with pytest.raises(InputError, match="can only judge"):
+            resolve(model)
+    assert hub.asked == ["config.json"]
+    found = resolve(name.upper(), accept=anything)
+    assert (found.name, found.family, found.source) == (name, name.removesuffix("-large"), repo)
+    hub.asked.clear()
+    assert resolve(repo, accept=anything) == found and hub.asked == []
+    for model in (repo, str(found.folder), f"{name}={found.folder}"):
+        with pytest.raises(InputError, match="can only judge"):
+            resolve(model)
+
+
+def test_a_folder_may_stand_for_a_name_of_its_family(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder.parent))
+    named, plain = resolve("Florence2-base=~/best"), resolve(str(folder))
+    assert (named.name, named.source, named.revision) == ("florence2-base", plain.source, plain.revision)
+    with pytest.raises(InputError, match="cannot stand for ofa-large"):
+        resolve(f"ofa-large={folder}", accept=anything)
+    with pytest.raises(InputError, match="'' is not a folder"):
+        resolve("owlvit=")
+    assert resolve(str(folder.rename(folder.with_name("lr=0.1")))).name == "lr=0.1"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from coevo_jax import checkpoints, reports
+from coevo_jax.bridges.environments import require_ready
 from coevo_jax.checkpoints import Checkpoint
 from coevo_jax.errors import InputError
 from coevo_jax.judges.defences import check
@@ -27,7 +28,12 @@ def resolve_judges(judges: Names, revision: str | None, defences: Sequence[str])
         return []
     if revision and len(names) > 1:
         raise InputError("--revision belongs to one model: give one --judge with it")
-    return [checkpoints.resolve(name, revision) for name in names]
+    return [resolve_judge(name, revision) for name in names]
+
+
+def resolve_judge(name: str, revision: str | None) -> Checkpoint:
+    """One judge's checkpoint. A judge whose own Python is not set up is refused before its weights are fetched."""
+    return checkpoints.resolve(name, revision, require_ready)
 
 
 def judge_all(folder: RunFolder, models: Sequence[Checkpoint], defences: Sequence[str], *, quiet: bool) -> Summary:

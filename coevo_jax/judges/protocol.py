@@ -6,7 +6,10 @@ from typing import Protocol, Self
 import numpy as np
 from pydantic import BaseModel
 
-from coevo_jax.checkpoints import Checkpoint
+from coevo_jax.bridges import environments
+from coevo_jax.checkpoints import BRIDGED, Checkpoint
+from coevo_jax.data.images import load_image, resize
+from coevo_jax.judges import defences
 from coevo_jax.judges.answers import Answers
 from coevo_jax.processes.parent import Child
 
@@ -31,9 +34,16 @@ class Request(BaseModel, frozen=True):
     defence: str | None = None
     size: tuple[int, int] | None = None
 
+    def pixels(self) -> np.ndarray:
+        """What the judge is to see."""
+        pixels = load_image(self.image)
+        if self.defence:
+            return defences.apply(self.defence, resize(pixels, *self.size) if self.size else pixels)
+        return pixels
+
 
 class Model(Protocol):
-    """What a model family provides in the child process."""
+    """What a model family provides."""
 
     def answer(self, pixels: np.ndarray, question: Question) -> Answers:
         """All answers about one uint8 image, which may have another size than the original."""
@@ -43,15 +53,23 @@ class Judge:
     """A checkpoint's model in a child process, so that its GPU memory is free afterwards. Use it in `with`."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._child = Child(
-            "coevo_jax.judges.service:Service",
-            vars(checkpoint) | {"folder": str(checkpoint.folder)},
-            title=f"the judge {checkpoint.name}",
-            timeout=_SECONDS_UNTIL_HUNG,
-        )
+        title = f"the judge {checkpoint.name}"
+        self._bridged: Model | None = None
+        if checkpoint.family in BRIDGED:
+            # That Python lacks our libraries, so it only turns pixels and prompts into token ids.
+            from coevo_jax.judges.ofa import Ofa
+            from coevo_jax.judges.unifiedio2 import UnifiedIo2
+
+            self._child = environments.find(checkpoint.family).load(checkpoint, title, _SECONDS_UNTIL_HUNG)
+            self._bridged = Ofa(self._child) if checkpoint.family == "ofa" else UnifiedIo2(self._child)
+        else:
+            fields = vars(checkpoint) | {"folder": str(checkpoint.folder)}
+            self._child = Child("coevo_jax.judges.service:Service", fields, title=title, timeout=_SECONDS_UNTIL_HUNG)
 
     def ask(self, request: Request) -> Answers:
         """The model's answers about the file."""
+        if self._bridged:
+            return self._bridged.answer(request.pixels(), request.question)
         return Answers.model_validate(self._child.call("answer", request.model_dump(mode="json")))
 
     def __enter__(self) -> Self:

@@ -1,0 +1,87 @@
+"""Set up a bridge: `python -m coevo_jax.bridges ofa`."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+import filelock
+import tyro
+
+from coevo_jax import cli
+from coevo_jax.bridges import environments
+from coevo_jax.bridges.environments import OFA_INSTALLED, Environment
+from coevo_jax.errors import ChildError, InputError
+from coevo_jax.progress import say
+from coevo_jax.runs.files import write_text
+
+OFA_PACKAGES = (
+    "modelscope==1.40.2",
+    "torch==2.13.0",
+    "transformers==4.36.0",
+    "tokenizers==0.15.2",
+    "huggingface_hub==0.36.2",
+    "numpy==1.26.4",
+)
+# These releases of tokenizers and numpy have no wheels for later Pythons.
+_FITS = "import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))"
+
+
+def install_ofa(base: str) -> Environment:
+    """Build OFA's environment from the Python `base`, unless it is there, and check it."""
+    folder, wanted = environments.ofa_folder(), "\n".join(OFA_PACKAGES)
+    environment, note = Environment("ofa", folder / "bin" / "python"), folder / OFA_INSTALLED
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (note.is_file() and note.read_text() == wanted and environment.python.exists()):
+            _require_fitting(base)
+            say(f"Installing {', '.join(OFA_PACKAGES)} into {folder}")
+            _run("venv", base, "--clear", folder)
+            _run("pip", environment.python, "install", "--quiet", "--no-compile", *OFA_PACKAGES)
+        note.unlink(missing_ok=True)  # If the check fails, the same command builds it anew.
+        environments.check(environment)
+        write_text(note, wanted)
+    return environment
+
+
+def _require_fitting(base: str) -> None:
+    try:
+        status = subprocess.run([base, "-c", _FITS], stdin=subprocess.DEVNULL, capture_output=True).returncode
+    except OSError:
+        status = 1
+    if status:
+        raise InputError(f"OFA's libraries need Python 3.10 to 3.12, and {base} is none: name one with --python")
+
+
+def _run(module: str, python: Path | str, *arguments: Path | str) -> None:
+    # Isolated, so that pip does not take the packages on PYTHONPATH for installed ones.
+    if subprocess.run([python, "-I", "-m", module, *arguments], stdout=sys.stderr).returncode:
+        raise ChildError(f"{module} failed, for the reason above. The same command starts again")
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Install OFA's environment, or check the one that you made for UnifiedIO-2, and print its Python."""
+
+    judge: tyro.conf.Positional[Literal["ofa", "unifiedio2"]]
+    """Which one."""
+    python: str | None = None
+    """For ofa: the Python, 3.10 to 3.12, to build the environment from. The default is this one."""
+
+
+def command(given: Arguments) -> int:
+    """Set up or check, and return the exit status."""
+    if given.judge == "ofa":
+        environment = install_ofa(given.python or sys.executable)
+    elif given.python:
+        raise InputError("--python goes with ofa: name UnifiedIO-2's in COEVO_UNIFIEDIO2_PYTHON")
+    else:
+        environments.check(environment := environments.find(given.judge))
+    say(f"Ready for --judge {given.judge}-large")
+    print(environment.python)
+    return 0
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)
