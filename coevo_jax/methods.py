@@ -80,6 +80,11 @@ def _alone(settings: Settings, loss: Loss, region: str, **step: float) -> Method
     return coevo.replace(loss=loss, region=region, population=1, operator=None, step=dataclasses.replace(rule, **step))
 
 
+def _joint(settings: Settings) -> Method:
+    method = Method(Joint(), Strategy(population=1, operator=None, noise=0.0))
+    return method.replace(step=LevelStep(method.steps(settings)))
+
+
 METHODS: dict[str, Callable[[Settings], Method]] = {
     "coevo": _coevo,
     "pgd": lambda s: _alone(s, Alignment(s.negative_weight, None), "whole", momentum=0.0),
@@ -99,7 +104,7 @@ METHODS: dict[str, Callable[[Settings], Method]] = {
     "tlm-od": lambda s: _alone(s, TaskLoss("od"), "whole"),
     "tlm-rc": lambda s: _alone(s, TaskLoss("rc"), "whole"),
     "tlm-ol": lambda s: _alone(s, TaskLoss("ol"), "whole"),
-    "joint": lambda s: Method(Joint(), Strategy(1, LevelStep(), None, noise=0.0)),
+    "joint": _joint,
 }
 
 

@@ -14,7 +14,8 @@ from transformers import (
     GenerationConfig,
 )
 
-from coevo_jax.checkpoints import read_config
+from coevo_jax.bridges.tensors import Tensors, read_tensors, reading
+from coevo_jax.checkpoints import read_config, weight_file
 from coevo_jax.errors import InputError
 from coevo_jax.makers import Original, loading
 
@@ -51,9 +52,9 @@ def load(folder: Path) -> Original:
     processor = loading.read_image_processor(CLIPImageProcessorPil, folder)
     tokenizer = loading.read_tokenizer(BartTokenizer, folder)
     tokenizer.add_tokens([AddedToken(token, special=True, normalized=False) for token in ADDED_TOKENS], True)
-    tensors = loading.read_tensors(folder)
+    tensors = read_tensors(weight_file(folder))
     microsoft = any(name.startswith("vision_tower.") for name in tensors)
-    with loading.reading(folder / "config.json"):
+    with reading(folder / "config.json"):
         settings = loading.architecture(read_config(folder))
         config = Florence2Config.from_dict(_native_config(settings) if microsoft else settings)
     if getattr(config.vision_config, "image_feature_source", _FEATURE_SOURCES) != _FEATURE_SOURCES:
@@ -89,7 +90,7 @@ def _native_config(microsoft: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _native_tensors(microsoft: loading.Tensors, config: Any, folder: Path) -> loading.Tensors:
+def _native_tensors(microsoft: Tensors, config: Any, folder: Path) -> Tensors:
     native = {}
     for name, tensor in microsoft.items():
         if name == "language_model.final_logits_bias":

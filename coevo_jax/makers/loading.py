@@ -1,21 +1,18 @@
 """The steps of loading that all model families share."""
 
 import contextlib
-import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from PIL import Image
 from transformers.utils import logging
 
+from coevo_jax.bridges.tensors import Tensors, reading, refuse
 from coevo_jax.checkpoints import weight_file
 from coevo_jax.errors import InputError
 
-Tensors = dict[str, torch.Tensor]
-_NAMES_SHOWN = 5
 _CODE_KEYS = ("auto_map", "quantization_config")
 
 
@@ -33,18 +30,6 @@ def quiet() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-@contextlib.contextmanager
-def reading(what: Path | str) -> Iterator[None]:
-    """Report a file that a library cannot read as bad input. Those libraries raise errors of many kinds."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        raise InputError(f"{what} is damaged ({cause}). Delete it, and download or copy it again") from None
-
-
 def architecture(config: dict[str, Any]) -> dict[str, Any]:
     """`config` without the entries by which transformers would fetch or import code, such as an attention kernel."""
     return {
@@ -52,21 +37,6 @@ def architecture(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if not key.startswith("_") and not key.endswith("_implementation") and key not in _CODE_KEYS
     }
-
-
-def read_tensors(folder: Path) -> Tensors:
-    """The weight file's tensors. A pickle is read for tensors only, so nothing in it runs."""
-    path = weight_file(folder)
-    with reading(path):
-        if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
-        try:
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            tensors = None
-    if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
-        raise InputError(f"{path} is damaged or holds more than named tensors: give the weights as model.safetensors")
-    return tensors
 
 
 def build(kind: Any, config: Any, tensors: Tensors, folder: Path) -> Any:
@@ -81,8 +51,11 @@ def build(kind: Any, config: Any, tensors: Tensors, folder: Path) -> Any:
             output_loading_info=True,
         )
     shapes = [f"{name} is {list(found)}, not {list(wanted)}" for name, found, wanted in report["mismatched_keys"]]
-    _refuse(folder, missing=report["missing_keys"], unexpected=report["unexpected_keys"], mismatched=shapes)
-    _refuse(folder, non_finite=[name for name, tensor in model.state_dict().items() if not tensor.sum().isfinite()])
+    refuse(weight_file(folder), missing=report["missing_keys"], unexpected=report["unexpected_keys"], mismatched=shapes)
+    refuse(
+        weight_file(folder),
+        non_finite=[name for name, tensor in model.state_dict().items() if not tensor.sum().isfinite()],
+    )
     return model.eval().requires_grad_(False)
 
 
@@ -106,16 +79,3 @@ def read_image_processor(kind: Any, folder: Path) -> Any:
             "as the makers' file does"
         )
     return processor
-
-
-def _refuse(folder: Path, **faults: Iterable[str]) -> None:
-    parts = [
-        f"{len(names)} {fault.replace('_', '-')} ({'; '.join(names[:_NAMES_SHOWN])}"
-        + ("; ...)" if len(names) > _NAMES_SHOWN else ")")
-        for fault, found in faults.items()
-        if (names := sorted(found))
-    ]
-    if parts:
-        raise InputError(
-            f"the tensors of {weight_file(folder)} do not make the model of its config.json: {', '.join(parts)}"
-        )

@@ -4,14 +4,15 @@ from pathlib import Path
 
 from transformers import CLIPTokenizer, OwlViTConfig, OwlViTForObjectDetection, OwlViTImageProcessorPil
 
-from coevo_jax.checkpoints import read_config
+from coevo_jax.bridges.tensors import read_tensors, reading
+from coevo_jax.checkpoints import read_config, weight_file
 from coevo_jax.errors import InputError
 from coevo_jax.makers import Original, loading
 
 
 def load(folder: Path) -> Original:
     """The model in `folder`."""
-    with loading.reading(folder / "config.json"):
+    with reading(folder / "config.json"):
         config = OwlViTConfig.from_dict(loading.architecture(read_config(folder)))
     processor = loading.read_image_processor(OwlViTImageProcessorPil, folder)
     if processor.size.height != config.vision_config.image_size:
@@ -24,5 +25,5 @@ def load(folder: Path) -> Original:
         raise InputError(
             f"{folder}: the tokenizer has {len(tokenizer)} tokens, but the model {config.text_config.vocab_size}"
         )
-    model = loading.build(OwlViTForObjectDetection, config, loading.read_tensors(folder), folder)
+    model = loading.build(OwlViTForObjectDetection, config, read_tensors(weight_file(folder)), folder)
     return Original(model, tokenizer, processor)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxtyping import Float
 from coevo_jax.models import ops
 from coevo_jax.models.weights import Affine, Weights
 
+Part = TypeVar("Part")
 Grid = Float[Array, "height width channels"]
 Tokens = Float[Array, "tokens channels"]
 
@@ -24,6 +25,20 @@ Tokens = Float[Array, "tokens channels"]
 def apply(layer: Callable[..., Array], *inputs: Any) -> Array:
     """Call a layer so that layers of one shape are traced and lowered once."""
     return layer(*inputs)
+
+
+def parts(module: Any, kind: type[Part]) -> list[Part]:
+    """The layers of one kind inside a module."""
+    return [one for one in jax.tree.leaves(module, is_leaf=lambda one: isinstance(one, kind)) if isinstance(one, kind)]
+
+
+def copied(module: Part) -> Part:
+    """New layers around the same arrays, to be changed without changing `module`."""
+    return cast(Part, jax.tree.map(lambda leaf: leaf, module))
+
+
+def _damped(x: Array, share: Array | None) -> Array:
+    return x if share is None else ops.damp(x, share)
 
 
 class Linear(nnx.Module):
@@ -67,31 +82,38 @@ class LayerNorm(Standardise):
 
 
 class Mlp(nnx.Module):
-    """Two linear layers around an activation."""
+    """Two linear layers around an activation. `damping` is the share of the gradient that it passes back."""
 
     def __init__(self, first: Affine, second: Affine, activation: str, weights: Weights) -> None:
         self.first, self.second = Linear(first, weights), Linear(second, weights)
         self.activation = ops.ACTIVATIONS[activation]
+        self.damping: Array | None = nnx.data(None)
 
     def __call__(self, x: Array) -> Array:
+        x = _damped(x, self.damping)
         hidden = ops.activate(self.activation, self.first.kernel.dtype, self.first.times(x), self.first.bias)
         return self.second(hidden).reshape(*x.shape[:-1], -1)
 
 
 class Attention(nnx.Module):
-    """Multi-head attention over the second-last axis. A mask is [queries, keys], or [batch, 1, keys]."""
+    """Multi-head attention over the second-last axis. A mask is [queries, keys], or [batch, 1, keys].
+
+    `damping` is the share of the gradient that it passes back through the attention weights.
+    """
 
     def __init__(self, q: Affine, k: Affine, v: Affine, out: Affine, heads: int, weights: Weights) -> None:
         self.heads = heads
         self.q = Linear(q.times((len(q.bias) // heads) ** -0.5), weights)
         self.k, self.v, self.out = Linear(k, weights), Linear(v, weights), Linear(out, weights)
+        self.damping: Array | None = nnx.data(None)
 
     def __call__(self, queries: Array, context: Array, mask: Array | None = None) -> Array:
         def by_head(x: Array) -> Array:
             x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
             return x.reshape(-1, *x.shape[2:])
 
-        q, k, v = by_head(self.q(queries)), by_head(self.k(context)), by_head(self.v(context))
+        q, k = (by_head(_damped(x, self.damping)) for x in (self.q(queries), self.k(context)))
+        v = by_head(self.v(context))
         if mask is not None and mask.ndim == 3:
             mask = jnp.repeat(mask, self.heads, axis=0)
         out = ops.attend(self.q.kernel.dtype, q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))
@@ -108,8 +130,8 @@ class PatchConv(nnx.Module):
         kernel = weights["weight"].transpose(2, 3, 1, 0)
         self.size, self.stride, self.padding = len(kernel), stride, padding
         starts = range(0, self.size, stride)
-        parts = [kernel[i : i + stride, j : j + stride].reshape(-1, kernel.shape[-1]) for i in starts for j in starts]
-        self.linear = Linear(Affine(np.concatenate(parts), weights.bias()), weights)
+        pieces = [kernel[i : i + stride, j : j + stride].reshape(-1, kernel.shape[-1]) for i in starts for j in starts]
+        self.linear = Linear(Affine(np.concatenate(pieces), weights.bias()), weights)
 
     def __call__(self, x: Grid) -> Grid:
         size, stride, padding = self.size, self.stride, self.padding
@@ -117,12 +139,12 @@ class PatchConv(nnx.Module):
         cells = side + reach - 1
         edges = (padding, cells * stride - len(x) - padding, 0)
         x = jax.lax.pad(x, 0.0, (edges, edges, (0, 0, 0))).reshape(cells, stride, cells, stride, -1)
-        parts = [
+        pieces = [
             x[i : i + side, : size - i * stride, j : j + side, : size - j * stride].swapaxes(1, 2)
             for i in range(reach)
             for j in range(reach)
         ]
-        return self.linear(jnp.concatenate([part.reshape(side, side, -1) for part in parts], axis=-1))
+        return self.linear(jnp.concatenate([piece.reshape(side, side, -1) for piece in pieces], axis=-1))
 
 
 def first_conv(weights: Weights, stride: int, padding: int) -> PatchConv:

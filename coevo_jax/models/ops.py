@@ -115,6 +115,15 @@ _rescaled = _apart(lambda x, mean, scale: (x - mean) * scale)
 standardise.defvjp(_standardise_forward, _standardise_backward)
 
 
+@jax.custom_vjp
+def damp(x: Array, share: Array) -> Array:
+    """`x`, through which only `share` of the gradient flows back."""
+    return x
+
+
+damp.defvjp(lambda x, share: (x, share), lambda share, slope: (slope * share, None))
+
+
 def gelu(x: Array) -> Array:
     """The exact GELU."""
     return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))

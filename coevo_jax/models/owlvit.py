@@ -81,7 +81,7 @@ class OwlVit(Encoder):
             LayerNorm(norm, vision["layer_norm_eps"])
             for norm in (tower / "pre_layernorm", tower / "post_layernorm", weights / "layer_norm")
         )
-        self.transformer = Transformer(tower, vision)
+        self.tower = Transformer(tower, vision)
         exact = Weights(weights.tensors)  # Scores and boxes are compared with thresholds.
         self.class_head = Linear((weights / "class_head.dense0").affine(), weights)
         self.shift, self.scale = (Linear((weights / f"class_head.logit_{name}").affine(), exact) for name in _GAINS)
@@ -92,7 +92,7 @@ class OwlVit(Encoder):
     def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
         patches = self.patches(self.normalise(pixels)).reshape(self.grid**2, -1)
         x = self.pre_norm(jnp.concatenate([self.first_token, patches]) + self.positions)
-        x = self.post_norm(self.transformer(x, None if cells is None else jnp.pad(cells + 1, (1, 0))))
+        x = self.post_norm(self.tower(x, None if cells is None else jnp.pad(cells + 1, (1, 0))))
         return self.head_norm(x[1:] * x[:1])
 
     def features(self, hidden: Tokens) -> Tokens:

@@ -1,12 +1,14 @@
 """A loss on the margins by which the tasks succeed or fail, all together."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax import Array
 
-from coevo_jax.objectives.base import Loss, View
+from coevo_jax.models.layers import Attention, Mlp, copied, parts
+from coevo_jax.objectives.base import Look, Loss, View
 from coevo_jax.objectives.detector import Queries
 from coevo_jax.objectives.dialogue import Dialogue
 from coevo_jax.objectives.scene import Scene
@@ -26,11 +28,18 @@ class Joint(Loss):
         aim: Where the hinges bend.
         sharpness: How sharply they do.
         box_weight: The logits that a unit of log IoU is worth, on a detector.
+        attention, mlp: The shares of the gradient that flow back through the vision tower's attention weights and
+            through its MLPs. Those paths change fastest with the image, so less of them gives a direction that holds
+            for a longer step. Values, and so the margins, are exact.
+        fade: What is left of that damping after each generation. Short, late steps need the true gradient.
     """
 
     aim: float = 0.5
     sharpness: float = 3.0
     box_weight: float = 10.0
+    attention: float = 0.35
+    mlp: float = 0.75
+    fade: float = 0.8
     stops: ClassVar[bool] = True
     language: ClassVar[bool] = True
 
@@ -45,6 +54,21 @@ class Joint(Loss):
         worst = [jax.nn.logsumexp(self.sharpness * (self.aim - cases), axis=1) for cases in margins]
         by_anchor = sum(map(jax.nn.softplus, worst)) / self.sharpness
         return -jax.nn.logsumexp(-jnp.asarray(by_anchor))
+
+    def init(self, key: Array, model: Any, goal: Queries | Dialogue) -> Array:
+        """The state is how much of the damping is left."""
+        return jnp.ones(())
+
+    def update(self, state: Array, gradient: Array) -> Array:
+        return self.fade * state
+
+    def evaluate(self, look: Look, model: Any, goal: Queries | Dialogue, state: Array) -> tuple[Array, Array]:
+        model = copied(model)
+        for kind, share in ((Attention, self.attention), (Mlp, self.mlp)):
+            for layer in parts(model.tower, kind):
+                layer.damping = nnx.data(1 - (1 - share) * state)
+        view = look(model)
+        return self(view, goal), self.fitness(view, goal)
 
     def fitness(self, view: View, goal: Queries | Dialogue) -> Array:
         worst = jnp.broadcast_arrays(*(cases.min(axis=1) for cases in goal.margins(view, self.box_weight)))

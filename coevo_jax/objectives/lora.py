@@ -11,7 +11,7 @@ from jax import Array
 
 from coevo_jax.errors import InputError
 from coevo_jax.models.encoder import Encoder
-from coevo_jax.models.layers import Attention, Linear
+from coevo_jax.models.layers import Attention, Linear, copied, parts
 from coevo_jax.objectives.alignment import Alignment, Guidance
 from coevo_jax.objectives.base import Look
 from coevo_jax.search import pytree, static
@@ -47,7 +47,7 @@ class Lora(Alignment):
         return adapters, jax.tree.map(jnp.float32, optax.adam(self.rate).init(adapters))
 
     def evaluate(self, look: Look, model: Encoder, goal: Guidance, state: Any) -> tuple[Array, Array]:
-        model = jax.tree.map(lambda leaf: leaf, model)  # A copy of the modules, not of the arrays.
+        model = copied(model)
         for layer, adapter in zip(adapted_layers(model), state[0], strict=True):
             layer.adapter = nnx.data(adapter)
         return self(look(model), goal), jnp.full((), jnp.nan)  # This pass says nothing about the unchanged model.
@@ -59,6 +59,4 @@ class Lora(Alignment):
 
 def adapted_layers(model: Any) -> list[Linear]:
     """The layers that get an adapter."""
-    tower = model.tower if model.family == "florence2" else model.transformer
-    parts = jax.tree.leaves(tower, is_leaf=lambda part: isinstance(part, Attention))
-    return [layer for part in parts if isinstance(part, Attention) for layer in (part.q, part.v)]
+    return [layer for attention in parts(model.tower, Attention) for layer in (attention.q, attention.v)]

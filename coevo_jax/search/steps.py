@@ -45,5 +45,27 @@ class SignStep:
 
 
 @pytree
-class LevelStep(SignStep):
-    """To be tuned."""
+class LevelStep:
+    """Sign steps whose size is in grey levels, not a share of the budget, and shrinks with each step taken.
+
+    A model is far from linear over more than a few levels, however large the budget is.
+
+    Attributes:
+        steps: T, which turns the progress back into a count.
+        first: The first step in grey levels, or the budget if that is less.
+        decay: Step number t is the first over 1 + decay * t.
+        least: The share of the budget below which no step falls.
+        momentum: mu.
+    """
+
+    steps: int
+    first: float = 3.0
+    decay: float = 0.3
+    least: float = 0.1
+    momentum: float = 0.7
+
+    def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
+        share = jnp.minimum(1, self.first / 255 / constraint.radius.max()) / (1 + self.decay * progress * self.steps)
+        return SignStep(jnp.maximum(share, self.least), self.momentum, final=1.0)(
+            candidate, gradient, progress, constraint
+        )

@@ -1,0 +1,153 @@
+"""The joint loss, stopping early, batches of samples and the smallest budget, on the tiny OWL-ViT."""
+
+import dataclasses
+import types
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from coevo_jax import checkpoints, makers
+from coevo_jax.data.images import resize
+from coevo_jax.engine import lanes
+from coevo_jax.engine.problem import make_problem
+from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
+from coevo_jax.engine.pursuit import pursue
+from coevo_jax.judges.owlvit import OwlVit, read_answers
+from coevo_jax.objectives import Joint, Scene, View
+from coevo_jax.objectives.detector import Queries
+from coevo_jax.scoring.rules import score
+from tests.searches import PHOTO, change_of, outside, sample
+
+TARGETS = ["parking meter", "motorcycle", "sheep", "bear"]
+SAMPLES = [sample((5 + 3 * n, 4 + n, 42, 36), str(n), target=name) for n, name in enumerate(TARGETS)]
+
+
+def scene(one):
+    return Scene(one, 90, 60, "owlvit", 64, None, lambda name: np.zeros(1), None)
+
+
+@jax.jit
+def fitness_of_heads(logits, boxes, queries):
+    heads = types.SimpleNamespace(logits=lambda *_: logits, boxes=lambda _: boxes)
+    return Joint().fitness(View(heads, None, None), queries)
+
+
+def made_up_heads(seed, one):
+    """A few tokens with boxes near the region, which score for the two names, a synonym and a bystander."""
+    random, names = np.random.default_rng(seed), scene(one).categories
+    scores = {
+        name: random.normal(mean, 1.5, 4)
+        for name, mean in ((one.source, -4), (one.target, -1), ("tv", -3), ("bus", -3))
+    }
+    logits = np.stack([scores.get(name, np.full(4, -9.0)) for name in names], axis=1).astype(np.float32)
+    return logits, (scene(one).region + random.normal(0, 0.07, (4, 4))).astype(np.float32)
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 2**20), target=st.sampled_from(["dog", "television"]))
+def test_a_fitness_above_zero_means_that_the_strict_rules_pass(seed, target):
+    one, outcomes = sample(target=target), []
+    queries = Queries.of(scene(one))
+    for number in range(60):
+        logits, boxes = made_up_heads(seed + number, one)
+        answers = read_answers(
+            1 / (1 + np.exp(-logits)), boxes * ([90, 60] * 2), scene(one).categories, scene(one).question
+        )
+        outcomes.append(
+            (fitness_of_heads(logits, boxes, queries) > 0, all(score(answers, one, "strict", clean=False).values()))
+        )
+    held, passed = np.array(outcomes).T
+    assert not (held & ~passed).any()
+    assert held.sum() >= 0.7 * passed.sum() > 0
+
+
+@pytest.mark.parametrize("protocol", [Pixels(8 / 255, ()), Crossvlad(0.1, (0.2, 0.2, 0.3))])
+@pytest.mark.parametrize("size", [(90, 60), (40, 50), (64, 200)])
+def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_image(protocol, size):
+    frame = protocol.frame(resize(PHOTO, *size), sample((7, 9, 30, 33)).box, 64, 8)
+    problem = make_problem(frame, frame.edges, protocol, 64, 8, False, True)
+    bounds = problem.bounds()
+    delta = np.asarray(bounds.project(np.random.default_rng(0).normal(0, 0.02, bounds.radius.shape).astype(np.float32)))
+    saved = resize(apply_change(protocol, frame.image, frame.edges, delta), 64, 64)
+    difference = change_of(np.rint(problem.model_input(delta) * 255), saved)
+    assert difference.max() <= 1
+    assert difference.mean() < 0.005  # Pillow's weights have 22 bits, so a near tie may fall the other way.
+
+
+@pytest.fixture(scope="module")
+def joint(searcher):
+    return searcher(method="joint", passes=135)
+
+
+@pytest.fixture(scope="module")
+def alone(joint):
+    return [joint.search(one, PHOTO) for one in SAMPLES]
+
+
+@pytest.fixture(scope="module")
+def passes_judge(tiny_owlvit):
+    judge = OwlVit(makers.load(checkpoints.resolve(str(tiny_owlvit))))
+    return lambda one, image: all(score(judge.answer(image, scene(one).question), one, "strict", clean=False).values())
+
+
+def test_it_stops_once_the_judge_agrees_and_counts_every_pass(alone, passes_judge):
+    held = [(one, *result) for one, result in zip(SAMPLES, alone, strict=True) if result[1].attempts[0].held]
+    assert len(held) >= 3
+    for one, changed, log in held:
+        assert not passes_judge(one, PHOTO)
+        assert passes_judge(one, changed)
+        assert not outside(change_of(changed, PHOTO), one.box).any()
+        # Two passes for each step, one that finds the margins holding, and the check.
+        assert log.passes == 2 * len(log.curve) + 2 < 135
+        assert log.clean_fitness < 0 < log.fitness
+
+
+def test_a_check_that_fails_is_counted_and_the_search_goes_on(joint, alone, monkeypatch):
+    def doubting(one, original):
+        job = prepare(one, original)
+        return dataclasses.replace(job, fitness_of=lambda image: checks.append(1) or job.fitness_of(image) - doubt)
+
+    prepare, checks, doubt = joint.prepare, [], alone[0][1].fitness + 0.01
+    monkeypatch.setattr(joint, "prepare", doubting)
+    _, log = joint.search(SAMPLES[0], PHOTO)
+    assert len(checks) == 2
+    assert log.attempts[0].held
+    assert log.passes == 2 * len(log.curve) + 2 > alone[0][1].passes
+
+
+def test_a_search_that_fails_keeps_to_its_passes(searcher):
+    changed, log = searcher(method="joint", epsilon="1/255", passes=21).search(SAMPLES[1], PHOTO)
+    assert (log.passes, log.attempts[0].held) == (20, False)
+    assert change_of(changed, PHOTO).max() == 1
+
+
+def test_under_bfloat16_the_float32_port_decides(searcher, joint):
+    changed, log = searcher("bfloat16", method="joint", passes=135).search(SAMPLES[0], PHOTO)
+    assert log.fitness == joint.prepare(SAMPLES[0], PHOTO).fitness_of(changed) > 0
+
+
+def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(searcher, monkeypatch):
+    def searches(samples, results):
+        for one in samples:
+            yield (lambda one=one: results.update({one.id: (yield from pursue(batched, one, PHOTO))}))()
+
+    batched, answer, sizes = searcher(method="joint", passes=135, chunk=2, many=True), lanes.answer, []
+    monkeypatch.setattr(lanes, "answer", lambda searcher, calls: sizes.append(len(calls)) or answer(searcher, calls))
+    forwards, backwards = {}, {}
+    lanes.run_all(batched, searches(SAMPLES, forwards))
+    assert len({len(log.curve) for _, log in forwards.values()}) > 1
+    assert sizes == sorted(sizes, reverse=True) and sizes[0] == 2  # No lane idles while a sample waits.
+    assert 2 * sum(sizes) + len(SAMPLES) == sum(log.passes for _, log in forwards.values())
+    lanes.run_all(batched, searches(SAMPLES[::-1], backwards))
+    assert all(np.array_equal(forwards[id][0], backwards[id][0]) for id in forwards)
+
+
+def test_the_smallest_budget_holds_and_one_level_less_was_tried_in_vain(searcher, passes_judge):
+    changed, log = searcher(method="joint", passes=135, smallest_epsilon=True).search(SAMPLES[0], PHOTO)
+    assert change_of(changed, PHOTO).max() == log.smallest_levels < 32
+    assert passes_judge(SAMPLES[0], changed)
+    assert max(attempt.levels for attempt in log.attempts if not attempt.held) == log.smallest_levels - 1
+    assert log.passes == sum(attempt.passes for attempt in log.attempts)
