@@ -9,13 +9,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from coevo_jax.errors import InputError
     from coevo_jax.evaluate import evaluate_images, evaluate_run
+    from coevo_jax.methods import Method
+    from coevo_jax.models.own import OwnEncoder
     from coevo_jax.models.store import load_model
     from coevo_jax.pipeline import Run, attack, attack_dataset
     from coevo_jax.settings import Settings
 
-__all__ = ["InputError", "Run", "Settings", "attack", "attack_dataset", "evaluate_images", "evaluate_run", "load_model"]
+__all__ = [
+    "InputError", "Method", "OwnEncoder", "Run", "Settings", "attack", "attack_dataset", "evaluate_images",
+    "evaluate_run", "load_model",
+]  # fmt: skip
 _MODULES = {
     "InputError": "errors",
+    "Method": "methods",
+    "OwnEncoder": "models.own",
     "Run": "pipeline",
     "Settings": "settings",
     "attack": "pipeline",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any, Literal
 from coevo_jax.errors import InputError
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
-from coevo_jax.search import De, LevelStep, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
+from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
 from coevo_jax.settings import MAX_STEPS, Settings
 
 
@@ -43,19 +44,20 @@ class Method:
         """The generations: `--steps`, or as many as `--passes` pays for."""
         if settings.passes is None:
             return settings.steps
-        least = self._passes(1)
+        least = self.passes_of(1)
         if settings.passes < least:
             raise InputError(
                 f"--passes {settings.passes} is too few: one generation of {settings.method} takes {least}"
             )
-        return min(1 + (settings.passes - least) // (least - self._passes(0)), MAX_STEPS)
+        return min(1 + (settings.passes - least) // (least - self.passes_of(0)), MAX_STEPS)
 
     def passes(self, settings: Settings) -> int:
         """The most passes that a sample takes at one budget."""
-        return self._passes(self.steps(settings))
+        return self.passes_of(self.steps(settings))
 
-    def _passes(self, steps: int) -> int:
-        return self.strategy.passes(steps) + 2 + self.wants_picture  # The clean and the saved image are measured too.
+    def passes_of(self, steps: int) -> int:
+        """The same for a number of generations."""
+        return self.strategy.passes(steps) + 2 + self.loss.extra_passes  # The clean and the saved image count too.
 
     def require(self, family: str) -> None:
         """Refuse a model that lacks what the loss reads."""
@@ -107,6 +109,8 @@ METHODS: dict[str, Callable[[Settings], Method]] = {
     "joint": _joint,
 }
 
+_IMPORTED: dict[str, str | None] = {}  # The digest of each user's file when it was last read.
+
 
 def build(settings: Settings) -> Method:
     """The method that checked settings name."""
@@ -117,7 +121,11 @@ def build(settings: Settings) -> Method:
     operator, text = method.strategy.operator, getattr(method.loss, "text", None)
     for option, size, smallest in (
         ("--population", method.strategy.population, operator.smallest_population if operator else 1),
-        ("--text-population", settings.text_population, Rcga.smallest_population if text else 1),
+        (
+            "--text-population",
+            settings.text_population,
+            Rcga.smallest_population if isinstance(text, TextEvolution) else 1,
+        ),
     ):
         if size < smallest:
             raise InputError(f"{option} {size} is too small: {name} needs {smallest} or more")
@@ -144,6 +152,12 @@ def _own(settings: Settings) -> Method:
             "PYTHONPATH. For NAME in mine.py, write mine:NAME"
         )
     try:
+        importlib.invalidate_caches()
+        imported = importlib.import_module(module)
+        # The search's process reads the file afresh, so a notebook must not go on with an earlier version.
+        if _IMPORTED.setdefault(module, digest := code_digest(name)) != digest:
+            importlib.reload(imported)
+            _IMPORTED[module] = digest
         found = pkgutil.resolve_name(name)
         method = found(settings) if callable(found) else found
         if not isinstance(method, Method):
@@ -151,6 +165,10 @@ def _own(settings: Settings) -> Method:
         checks.pytrees(method.loss, method.strategy.step, method.strategy.operator)
         if not isinstance(method.loss, Loss):
             raise checks.PartError(f"its loss, {checks.name_of(method.loss)}, must be a subclass of Loss")
+        if not isinstance(operator := method.strategy.operator, Operator | None):
+            raise checks.PartError(f"its operator, {checks.name_of(operator)}, must be a subclass of Operator")
+        if isinstance(method.encoder, OwnEncoder):
+            raise checks.PartError("its encoder must be a function that returns the OwnEncoder, not the encoder itself")
         if method.region not in ("box", "whole"):
             raise checks.PartError(f"its region must be 'box' or 'whole', not {method.region!r}")
     except Exception as error:  # The user's code may raise anything.

@@ -23,6 +23,7 @@ from coevo_jax.progress import say
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
 from coevo_jax.scoring.summary import Summary
+from coevo_jax.search import LevelStep
 from coevo_jax.searching import reopen, search_run
 from coevo_jax.settings import Settings
 
@@ -109,6 +110,13 @@ def stored_settings(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
 
 
+def searched_model(settings: Settings, checkpoint: checkpoints.Checkpoint) -> ModelInfo:
+    """The checkpoint, or a user's own encoder, which goes by its method's name and code."""
+    if not methods.build(settings).encoder:
+        return checkpoint.info
+    return ModelInfo(name=settings.method, source=settings.method, revision=str(methods.code_digest(settings.method)))
+
+
 def execute(
     dataset: Dataset,
     settings: Settings,
@@ -134,14 +142,14 @@ def execute(
         method.require(checkpoint.family)
     except InputError as error:
         raise InputError(f"--method {settings.method} cannot run on {checkpoint.name}: {error}") from None
-    weights, searched = None, ModelInfo(name=settings.method, source=settings.method, revision=str(code))
-    if not method.encoder:
-        weights, searched = ensure_converted(checkpoint, lambda line: say(line, quiet)), checkpoint.info
-        if len(dataset.samples) == 1:
-            read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
+    weights = None if method.encoder else ensure_converted(checkpoint, lambda line: say(line, quiet))
+    if weights and len(dataset.samples) == 1:
+        read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
     if method.strategy.population == 1:
         say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
-    info = RunInfo(settings=stored, model=searched, method_code=code, versions=versions())
+    if isinstance(method.strategy.step, LevelStep):
+        say(f"{settings.method} has its own step rule: --step-size and --momentum do not apply", quiet)
+    info = RunInfo(settings=stored, model=searched_model(settings, checkpoint), method_code=code, versions=versions())
     if hosts.host:
         search_run(out, weights, info, hosts, None, quiet=quiet)
         return None

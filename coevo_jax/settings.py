@@ -58,7 +58,7 @@ class Settings:
     steps: int = 100
     """Generations, T."""
     passes: int | None = None
-    """In place of --steps: the most forward and backward runs of the model that a sample may take."""
+    """In place of --steps: the most forward and backward runs of the model that a sample may take at one budget."""
     smallest_epsilon: bool = False
     """Find each sample's smallest budget in whole grey levels, up to --epsilon. It needs --method joint."""
     target_image: str | None = None

@@ -30,9 +30,9 @@ def searcher(tiny_owlvit):
 
     loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
 
-    def make(precision="float32", many=False, **settings):
+    def make(precision="float32", samples=1, **settings):
         checked, exact = Settings(**{"steps": 6} | settings).checked(), loaded["float32"][0]
-        return Searcher(*loaded[precision], checked, jax.devices()[:1], exact=exact, many=many)
+        return Searcher(*loaded[precision], checked, jax.devices()[:1], exact=exact, samples=samples)
 
     return make
 

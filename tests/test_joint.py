@@ -26,7 +26,7 @@ SAMPLES = [sample((5 + 3 * n, 4 + n, 42, 36), str(n), target=name) for n, name i
 
 
 def scene(one):
-    return Scene(one, 90, 60, "owlvit", 64, None, lambda name: np.zeros(1), None)
+    return Scene(one, 90, 60, "owlvit", 64, None, lambda name: np.zeros(1), None, None)
 
 
 @jax.jit
@@ -134,7 +134,7 @@ def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(search
         for one in samples:
             yield (lambda one=one: results.update({one.id: (yield from pursue(batched, one, PHOTO))}))()
 
-    batched, answer, sizes = searcher(method="joint", passes=135, chunk=2, many=True), lanes.answer, []
+    batched, answer, sizes = searcher(method="joint", passes=135, chunk=2, samples=4), lanes.answer, []
     monkeypatch.setattr(lanes, "answer", lambda searcher, calls: sizes.append(len(calls)) or answer(searcher, calls))
     forwards, backwards = {}, {}
     lanes.run_all(batched, searches(SAMPLES, forwards))

@@ -1,5 +1,7 @@
 """Florence-2's language model against transformers, and the answers that are wanted of it."""
 
+import types
+
 import jax
 import numpy as np
 import pytest
@@ -9,7 +11,9 @@ from hypothesis import strategies as st
 
 from coevo_jax import InputError, checkpoints, load_model, makers
 from coevo_jax.data.images import resize
+from coevo_jax.engine import programs
 from coevo_jax.judges import florence2_text
+from coevo_jax.makers.features import language_logits
 from coevo_jax.models.conversion import relative_error
 from coevo_jax.objectives import Scene, View
 from coevo_jax.objectives.dialogue import Dialogue
@@ -27,8 +31,10 @@ def loaded(tiny_florence2):
     return both(tiny_florence2)
 
 
-def scene(loaded, **fields):
-    return Scene(sample(**fields), 90, 60, "florence2", loaded[0].grid ** 2, loaded[1], None, None)
+def scene(loaded, detected="", **fields):
+    return Scene(
+        sample(**fields), 90, 60, "florence2", loaded[0].grid ** 2, loaded[1], None, None, lambda prompt: detected
+    )
 
 
 def compare(loaded):
@@ -89,6 +95,34 @@ def test_prompts_and_wanted_answers_are_tokenised_as_the_makers_do(loaded, task,
     assert dialogue.lowest[dialogue.counted].tolist() == wanted[1:]
 
 
+def test_the_wanted_detections_keep_the_bystanders_in_alphabetical_order(loaded):
+    away, other = "<loc_1><loc_2><loc_30><loc_40>", "<loc_900><loc_5><loc_999><loc_70>"
+    detected = f"</s><s>animal{BOX}cat{BOX}{other}lamp{away}{other}owl{away}vase{other}</s>"
+    dialogue = Dialogue.for_task(scene(loaded, detected, target="owl"), "od")
+    assert loaded[1].decode(dialogue.lowest[dialogue.counted]) == f"lamp{away}{other}owl{BOX}vase{other}</s>"
+    crowded = Dialogue.for_task(scene(loaded, "ant" + away * 40, target="owl"), "od")
+    assert 118 < crowded.counted.sum() <= 126
+
+
+@pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
+def test_greedy_decoding_says_what_transformers_does(loaded, tiny_florence2, precision):
+    (port, _), original = load_model(tiny_florence2, precision=precision, language=True), loaded[2]
+    image, model = resize(PHOTO, port.size, port.size), original.model
+    prompt = original.tokenizer(florence2_text.DETECT).input_ids
+    ours = programs.say(
+        port, image, np.array(prompt), np.array([2, 0] + [2] * 38), model.config.image_token_id
+    ).tolist()
+    said = [2, 0]
+    while said[-1] != 2 and len(said) < 40:
+        logits = language_logits(
+            original, torch.from_numpy(image / np.float32(255)).permute(2, 0, 1)[None], prompt, said
+        )
+        logits[-1, 0] -= 1e4 * (len(said) > 3)
+        said.append(logits[-1].argmax().item())
+    assert len(said) > 5
+    assert ours == said + [2] * (40 - len(said))
+
+
 @given(x=st.floats(0, 60), y=st.floats(0, 40), width=st.floats(5, 30), height=st.floats(5, 20), data=st.data())
 def test_any_allowed_locations_find_the_box(loaded, x, y, width, height, data):
     one = scene(loaded, box=(x, y, width, height))
@@ -98,6 +132,43 @@ def test_any_allowed_locations_find_the_box(loaded, x, y, width, height, data):
     (found,) = florence2_text.parse_boxes(raw, 90, 60).detections
     assert found.label == "dog"
     assert iou(found.box, one.sample.box.corners) >= 0.6
+
+
+def worst_margin(loaded, changes=(), detected="</s><s></s>"):
+    """The model says every wanted token and nothing for the source's query, but for (row, place, token, logit)."""
+    dialogue = Dialogue.for_success(scene(loaded, detected))
+    logits = 20 * np.eye(dialogue.words, dtype=np.float32)[np.roll(dialogue.said, -1, axis=1)]
+    logits[4, detected.count("<s>"), dialogue.end] = 40
+    for row, place, token, logit in changes:
+        logits[row, place, loaded[1].special(token)] = logit
+    model = types.SimpleNamespace(logits=lambda *_: logits)
+    return min(cases.min() for cases in dialogue.margins(View(model, None, None), 0))
+
+
+SPEAKS = (4, 1, "</s>", 0)  # "Locate cat" gets the cat's box. Each letter is a token, so locations begin at place 4.
+
+
+@pytest.mark.parametrize(
+    ("changes", "holds"),
+    [
+        ([], True),
+        ([SPEAKS], False),
+        ([SPEAKS, (4, 5, "<loc_900>", 30)], True),
+        ([SPEAKS, (4, 5, "<loc_200>", 30)], False),
+        ([SPEAKS, (4, 1, "d", 30)], False),
+        ([SPEAKS, (4, 4, "<poly>", 30), (4, 5, "<loc_900>", 30)], False),
+        ([(0, 1, "<s>", 30)], False),
+        ([(3, 4, "<loc_230>", 30)], True),
+        ([(3, 4, "<loc_0>", 22), *((3, 4, f"<loc_{n}>", 20) for n in range(200, 260))], False),
+    ],
+)
+def test_margins_hold_only_for_answers_that_the_strict_rules_accept(loaded, changes, holds):
+    assert (worst_margin(loaded, changes) > 0) == holds
+
+
+def test_a_model_that_repeats_its_start_token_is_followed(loaded):
+    assert worst_margin(loaded, [(0, 3, "<s>", 30)], "</s><s><s><s></s>") > 0
+    assert worst_margin(loaded, [(0, 2, "<s>", 30)], "</s><s><s></s>") < 0
 
 
 def test_a_caption_past_the_models_positions_is_refused(loaded):

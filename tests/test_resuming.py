@@ -1,6 +1,7 @@
 """A run that is killed, interrupted or out of disk goes on to the very images of an unbroken one."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -155,3 +156,34 @@ def test_a_newer_format_is_refused(unbroken, tmp_path):
     folder.save_info()
     with pytest.raises(coevo_jax.InputError, match="upgrade"):
         RunFolder(folder.path)
+
+
+FIRST_RELEASE = {
+    "run": "format_version settings model judges versions hardware execution",
+    "settings": "method protocol region epsilon step_size steps population text_population seed momentum stabiliser "
+    "mutation negative_weight text_steps text_radius text_mutation beta precision chunk",
+    "sample": "id image box source target target_caption",
+    "search": "clean_fitness fitness curve passes seconds",
+}
+
+
+def as_first_released(value, kind):
+    if isinstance(value, list):
+        return [as_first_released(one, kind.removesuffix("s")) for one in value]
+    if not isinstance(value, dict):
+        return value
+    kept = FIRST_RELEASE[kind].split() if kind in FIRST_RELEASE else value
+    return {key: as_first_released(value[key], key) for key in kept}
+
+
+def test_a_run_with_only_the_keys_of_the_first_release_opens_and_resumes(data, settings, unbroken, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "run")
+    for path in [out / "run.json", out / "inputs.json", *out.glob("samples/*.json")]:
+        path.write_text(json.dumps(as_first_released(json.loads(path.read_text()), path.stem)))
+    assert list(RunFolder(out).records()) == list(RunFolder(unbroken).records())
+    for path in out.glob("*/000000000003.*"):
+        path.unlink()
+    with pytest.raises(coevo_jax.InputError, match=r"--de-weight was 0\.5, now 1"):
+        coevo_jax.attack_dataset(data, out=out, de_weight=1, **settings)
+    coevo_jax.attack_dataset(data, out=out, quiet=True, judges="none", **settings)
+    assert commands.images(out) == commands.images(unbroken)

@@ -6,9 +6,11 @@ import pytest
 from coevo_jax.checkpoints import resolve
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.judges.protocol import Judge, Question, Request
+from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.rules import MIN_IOU, TASKS, score
-from tests import shapes
+from coevo_jax.scoring.summary import summarise
+from tests import commands, shapes
 from tests.shapes import scenes
 
 pytestmark = pytest.mark.slow
@@ -67,3 +69,36 @@ def test_the_judge_answers_rightly_on_held_out_scenes(clean, task):
 @pytest.mark.parametrize("task", TASKS)
 def test_clean_scenes_do_not_count_as_successes(clean, task):
     assert np.mean([score(answers, sample, "strict", clean=True)[task] for sample, _, answers in clean]) <= 0.05
+
+
+def searched(model, held_out, out, *words):
+    """The run's records and strict rates, through the command, which also converts the model."""
+    commands.command("run", "--model", model, "--dataset", held_out, "--out", out, *words)
+    (judged,) = summarise(RunFolder(out)).judges.values()
+    return list(RunFolder(out).records()), judged.rates["strict"]
+
+
+def test_the_papers_search_changes_all_four_tasks(model, held_out, tmp_path):
+    _, rates = searched(model, held_out, tmp_path, "--epsilon", "8/255", "--steps", 20)
+    print({name: (rates["clean"][name].rate, rate.rate) for name, rate in rates["changed"].items()})
+    assert rates["clean"]["average"].rate <= 0.05
+    assert rates["changed"]["all_tasks"].rate >= 0.5
+
+
+def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes(model, held_out, tmp_path):
+    won = {}
+    for method in ("coevo", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol", "joint"):
+        words = "--method", method, "--epsilon", "4/255", "--passes", 135
+        records, rates = searched(model, held_out, tmp_path / method, *words)
+        print(method, {name: round(rate.rate * COUNT) for name, rate in rates["changed"].items()})
+        print("mean passes", np.mean([record.search.passes for record in records]))
+        won[method] = rates["changed"]["all_tasks"].rate
+        assert max(record.search.passes for record in records) <= 135
+        if method.startswith("tlm"):
+            assert rates["changed"][method[-2:]].rate >= 0.25
+    assert won.pop("joint") > max(won.values())
+    for record in records:
+        (verdict,) = record.verdicts.values()
+        assert (
+            all(score(verdict.changed, record.sample, "strict", clean=False).values()) >= record.search.attempts[0].held
+        )

@@ -1,4 +1,7 @@
-"""Everything that a run compiles: `embed` and `inspect` once, and `evolve` once for each bucket of shapes."""
+"""Everything that a run compiles: `embed` and `inspect` once, and `evolve` once for each bucket of shapes.
+
+`mean_token` and `say` serve only the losses that ask for them.
+"""
 
 import functools
 import hashlib
@@ -12,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from coevo_jax.engine.problem import Problem
+from coevo_jax.judges.thresholds import MOST_STARTS
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.objectives.base import Look, Loss, View
 from coevo_jax.search import Batching, Objective, State, Strategy, advance, initial_state, pytree, take
@@ -78,6 +82,18 @@ def _view(model: Encoder, image: Array, weights: Array) -> View:
 def mean_token(model: Encoder, image: Array) -> Array:
     """The mean feature of bytes at the model's size."""
     return model(image.astype(jnp.float32) / 255).mean(axis=0)
+
+
+@jax.jit
+def say(model: Any, image: Array, prompt: Array, said: Array, words: Array) -> Array:
+    """Florence-2's greedy answer about bytes at its size, from the first `words` ids."""
+
+    def allowed(place: Array) -> Array:
+        ids = jnp.arange(len(model.words))
+        return (ids < words) & ((ids != said[1]) | (place < MOST_STARTS))
+
+    hidden = model.trunk(image.astype(jnp.float32) / 255)
+    return jnp.asarray(model.say(hidden, prompt, jnp.ones(len(prompt), bool), said, allowed))
 
 
 def _prepared(model: Encoder, loss: Loss, bits: Array, described: Any, weights: Array, image: Array) -> Any:

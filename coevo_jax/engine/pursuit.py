@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -76,17 +77,17 @@ class _Pursuit:
         if self.job.clean_fitness is not None:
             on_progress(0, self.job.clean_fitness)
 
-    def attempt(self, protocol: Pixels, around: np.ndarray) -> Search[tuple[_Found, list[float]]]:
+    def attempt(self, protocol: Pixels, around: Any) -> Search[tuple[_Found, list[float]]]:
         """Search within one budget. Gives the best candidate, and the best fitness after each turn."""
         searcher, job, steps = self.searcher, self.job, self.searcher.steps
-        stops, strategy = searcher.method.loss.stops, searcher.method.strategy
+        stops = searcher.method.loss.stops
         epsilon = searcher.place((protocol.levels / 255).astype(np.float32))
         task = dataclasses.replace(job.task, problem=dataclasses.replace(job.task.problem, epsilon=epsilon))
         state = searcher.place(dataclasses.replace(job.blank, best_delta=around))
         curve: list[float] = []
         found, checked, enough, passes = None, math.nan, 0.0, 0
         # Checks that fail come out of the same allowance as the generations, with one pass kept for the last check.
-        allowance = strategy.passes(steps) + 1 - (job.clean_fitness is not None)
+        allowance = searcher.method.passes_of(steps) - job.passes - 1
         while len(curve) <= steps and (not stops or passes + self._cost(len(curve), False) <= allowance or not curve):
             if task.enough is not None:
                 task = dataclasses.replace(task, enough=searcher.place(np.float32(enough)))
@@ -108,7 +109,7 @@ class _Pursuit:
         if found is None or checked != curve[-1]:
             found, passes = self._check(protocol, state), passes + 1
         held = stops and found.fitness > 0
-        if steps and not held and not state.responded:
+        if steps and not (held or self.attempts or state.responded):
             raise SearchError("every gradient was zero or not finite: the model does not respond to this region")
         self.attempts.append(Attempt(levels=float(protocol.levels.mean()), passes=passes, held=held))
         return found, curve

@@ -19,6 +19,7 @@ from coevo_jax.engine.problem import cell_weights, make_problem
 from coevo_jax.engine.programs import Task
 from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame
 from coevo_jax.errors import InputError
+from coevo_jax.judges.thresholds import MAX_LENGTH
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Loss, Scene
@@ -60,7 +61,7 @@ class Searcher:
 
     Args:
         exact: The float32 port, which measures saved images, if `model` is none and the method stops early.
-        many: Whether there are several samples. Single trajectories that stop early then share a batch.
+        samples: How many it is likely to get. Single trajectories that stop early share a batch.
 
     Attributes:
         chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
@@ -76,7 +77,7 @@ class Searcher:
         group: Sequence[Any],
         *,
         exact: Encoder | None = None,
-        many: bool = False,
+        samples: int = 1,
     ) -> None:
         self.settings, self.method, self.tokenizer = settings, methods.build(settings), tokenizer
         self.protocol = PROTOCOLS[settings.protocol](float(settings.epsilon), model.std)
@@ -90,7 +91,7 @@ class Searcher:
         self.length = 1 if self.device.platform == "cpu" or self.method.loss.stops else 5
         strategy = self.method.strategy
         self._spares = self.method.loss.stops and strategy.population == 1 and strategy.operator is None
-        self._shares = many and self._spares
+        self._shares, self._samples = samples > 1 and self._spares, samples
         self._programs: dict[Any, Any] = {}
         self._text_vector = functools.lru_cache(maxsize=4096)(self._embed)
 
@@ -100,16 +101,26 @@ class Searcher:
         frame = self.protocol.frame(original, sample.box, model.size, model.grid)
         edges = frame.edges if self.method.region == "box" else (0, 0, frame.image.shape[1], frame.image.shape[0])
         problem = make_problem(frame, edges, self.protocol, model.size, model.grid, loss.box_only, loss.stops)
-        pictures: list[Path] = []
+        passes = 0
 
-        def picture_vector(path: Path) -> np.ndarray:
-            pictures.append(path)
-            return np.asarray(programs.mean_token(model, resize(load_image(path), model.size, model.size)))
+        def run(program: Any, *arguments: Any) -> Any:
+            nonlocal passes
+            passes += 1
+            return jax.tree.map(np.asarray, program(*arguments))
+
+        def picture_vector(path: Path) -> Any:
+            return run(programs.mean_token, model, resize(load_image(path), model.size, model.size))
+
+        def say(prompt: list[int]) -> Any:
+            start, end, words = map(self.tokenizer.special, ("<s>", "</s>", "<image>"))
+            said = np.full(min(MAX_LENGTH, self.tokenizer.positions), end, np.int32)
+            said[1] = start
+            ids = run(programs.say, self.exact, problem.clean, np.array(prompt, np.int32), said, words)
+            return self.tokenizer.decode(ids.tolist())
 
         height, width, _ = original.shape
-        scene = Scene(
-            sample, width, height, model.family, model.grid**2, self.tokenizer, self._text_vector, picture_vector
-        )
+        tools = self.tokenizer, self._text_vector, picture_vector, say
+        scene = Scene(sample, width, height, model.family, model.grid**2, *tools)
         goal = loss.describe(scene)
         checks.pytrees(goal)
         bits = programs.sample_keys(self.settings.seed, sample.id)
@@ -117,7 +128,7 @@ class Searcher:
         clean_fitness = None
         if strategy.noise or strategy.operator or type(loss).prepare is not Loss.prepare:
             blank = programs.blank_goal(*shared, problem.clean)
-            goal, fitness = jax.tree.map(np.asarray, programs.inspect(*shared, problem.clean, blank, True))
+            goal, fitness = run(programs.inspect, *shared, problem.clean, blank, True)
             clean_fitness = float(fitness)
 
         def fitness_of(image: np.ndarray) -> float:
@@ -125,7 +136,6 @@ class Searcher:
 
         enough = np.float32(0) if self._spares else None
         task = self.place(Task(problem, loss, goal, strategy, bits, np.int32(self.steps), enough))
-        passes = len(pictures) + (clean_fitness is not None)
         return Job(frame, edges, task, programs.blank_state(model, task), clean_fitness, fitness_of, passes)
 
     def _embed(self, text: str, caption: bool = False) -> np.ndarray:
@@ -141,7 +151,8 @@ class Searcher:
     def choose_chunk(self, job: Job) -> None:
         """Take the largest chunk with which `job` fits the device."""
         share = math.ceil(self.method.strategy.population / self.mesh.size)
-        self.chunk = self._fitting(job, _MOST_LANES if self._shares else share)
+        lanes = min(_MOST_LANES, 1 << (self._samples.bit_length() - 1))
+        self.chunk = self._fitting(job, lanes if self._shares else share)
 
     def program(self, job: Job) -> Program:
         """The compiled search for jobs of this one's shapes. One too large for `chunk` gets a smaller chunk."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import math
 import queue
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -71,8 +72,9 @@ class Worker:
             port, tokenizer, exact = self._load(methods.build(given), weights)
         if stored.get("own_weights", self.own_weights) != self.own_weights:
             raise InputError(f"{run} was searched with other weights of {given.method}: use those, or another --out")
+        each = math.ceil(len(samples) / jax.device_count())
         self.searchers = [
-            Searcher(port, tokenizer, self.settings, group, exact=exact, many=not together) for group in groups
+            Searcher(port, tokenizer, self.settings, group, exact=exact, samples=each) for group in groups
         ]
 
     def _load(self, method: methods.Method, weights: str | None) -> tuple[Any, Any, Any]:
@@ -94,10 +96,11 @@ class Worker:
         """A fault in a user's method is bad input, and stops the run."""
         try:
             yield
-        except (InputError, OSError, MemoryError, jax.errors.JaxRuntimeError):
+        except (InputError, MemoryError, jax.errors.JaxRuntimeError):
             raise
         except Exception as error:
-            if self.settings.method in methods.METHODS:
+            # A full disk is not the method's fault, but a file that it cannot open is.
+            if self.settings.method in methods.METHODS or (isinstance(error, OSError) and not checks.own_frames(error)):
                 raise
             raise InputError(f"--method {self.settings.method}: {checks.explained(error)}") from error
 

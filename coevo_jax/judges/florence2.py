@@ -6,9 +6,8 @@ import torch
 from coevo_jax.judges import florence2_text as text
 from coevo_jax.judges.answers import Answers
 from coevo_jax.judges.protocol import Question
+from coevo_jax.judges.thresholds import MAX_LENGTH
 from coevo_jax.makers import Original
-
-MAX_LENGTH = 128  # As in the CrossVLAD benchmark's scorer. It counts the start and end tokens.
 
 
 class Florence2:

@@ -9,7 +9,7 @@ from coevo_jax.judges.protocol import Question
 CAPTION = "What does the image describe?"
 DETECT = "Locate the objects with category name in the image."
 
-_BINS = 1000
+BINS = 1000
 _FRAME = re.compile(r"</?s>|<pad>")
 _MARK = re.compile(r"</?[a-z_0-9]+>")
 # A label starts at the beginning or after a mark, so the tail of a mark is never taken for one.
@@ -25,8 +25,8 @@ def locate(name: str) -> str:
 def region_bins(question: Question) -> list[int]:
     """The region's corners as the numbers of location tokens."""
     sides = (question.width, question.height) * 2
-    bins = (math.floor(_BINS * value / side) for value, side in zip(question.region, sides, strict=True))
-    return [min(max(number, 0), _BINS - 1) for number in bins]
+    bins = (math.floor(BINS * value / side) for value, side in zip(question.region, sides, strict=True))
+    return [min(max(number, 0), BINS - 1) for number in bins]
 
 
 def name_region(question: Question) -> str:
@@ -54,7 +54,7 @@ def parse_boxes(raw: str, width: int, height: int) -> Answer:
 
 
 def _points(locations: str, width: int, height: int) -> list[tuple[float, float]]:
-    centres = [(int(number) + 0.5) / _BINS for number in re.findall("[0-9]+", locations)]
+    centres = [(int(number) + 0.5) / BINS for number in re.findall("[0-9]+", locations)]
     return [(round(x * width, 4), round(y * height, 4)) for x, y in zip(centres[::2], centres[1::2], strict=False)]
 
 

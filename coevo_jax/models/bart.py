@@ -1,17 +1,21 @@
-"""Florence-2's language model, BART, teacher-forced on several prompts about one image."""
+"""Florence-2's language model, BART, on prompts about one image: teacher-forced, or decoding greedily."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from coevo_jax.models.layers import Attention, LayerNorm, Linear, Mlp, Tokens, apply
 from coevo_jax.models.weights import Affine, Weights
 
 Sequences = Float[Array, "prompts length width"]
+Memory = tuple[Array, Array]  # Keys and values.
 _POSITION_OFFSET = 2
 
 
@@ -22,8 +26,12 @@ class Attending(nnx.Module):
         q, k, v, out = ((weights / f"{name}.{part}_proj").affine() for part in ("q", "k", "v", "out"))
         self.attention, self.norm = Attention(q, k, v, out, heads, weights), LayerNorm(weights / f"{name}_layer_norm")
 
-    def __call__(self, x: Sequences, context: Sequences, mask: Array) -> Sequences:
-        return self.norm(x + self.attention(x, context, mask))
+    def __call__(self, x: Sequences, memory: Memory, mask: Array) -> Sequences:
+        return self.norm(x + self.attention.read(x, *memory, mask))
+
+    def remember(self, context: Sequences) -> Memory:
+        """What it attends to."""
+        return self.attention.keys_and_values(context)
 
 
 class Layer(nnx.Module):
@@ -35,8 +43,8 @@ class Layer(nnx.Module):
         self.mlp = Mlp((weights / "fc1").affine(), (weights / "fc2").affine(), activation, weights)
         self.norm = LayerNorm(weights / "final_layer_norm")
 
-    def __call__(self, x: Sequences, mask: Array, *encoded: Array) -> Sequences:
-        x = self.own(x, x, mask)
+    def __call__(self, x: Sequences, own: Memory, mask: Array, *encoded: Any) -> Sequences:
+        x = self.own(x, own, mask)
         if self.across is not None:
             x = self.across(x, *encoded)
         return self.norm(x + self.mlp(x))
@@ -52,11 +60,15 @@ class Stack(nnx.Module):
         options = config[f"{name}_attention_heads"], config["activation_function"], name == "decoder"
         self.layers = nnx.List([Layer(weights / f"layers.{n}", *options) for n in range(config[f"{name}_layers"])])
 
-    def __call__(self, x: Sequences, mask: Array, *encoded: Array) -> Sequences:
-        # Only padding can lie past the table's end.
-        x = self.norm(x + jnp.take(self.positions, np.arange(x.shape[1]), axis=0, mode="clip"))
+    def placed(self, x: Sequences, places: Any) -> Sequences:
+        """The first layer's input. Only padding can lie past the table's end."""
+        return self.norm(x + jnp.take(self.positions, places, axis=0, mode="clip"))
+
+    def __call__(self, x: Sequences, mask: Array, encoded: Any = None, seen: Any = None) -> Sequences:
+        x = self.placed(x, np.arange(x.shape[1]))
         for layer in self.layers:
-            x = apply(layer, x, mask, *encoded)
+            across = () if layer.across is None else (layer.across.remember(encoded), seen)
+            x = apply(layer, x, layer.own.remember(x), mask, *across)
         return x
 
 
@@ -71,15 +83,53 @@ class Bart(nnx.Module):
 
     def __call__(
         self,
-        words: Array,
+        words: ArrayLike,
         image: Tokens,
         prompts: Int[Array, "prompts asked"],
         real: Bool[Array, "prompts asked"],
         answers: Int[Array, "prompts said"],
     ) -> Float[Array, "prompts said words"]:
         """The logits of the token after each of `answers`. `real` is false on the prompts' padding."""
-        asked, said = (jnp.asarray(words)[ids] * self.scale for ids in (prompts, answers))
+        encoded, seen = self._encode(words, image, prompts, real)
+        said = jnp.asarray(words)[answers] * self.scale
+        return self.head(self.decoder(said, jnp.tri(said.shape[1], dtype=bool), encoded, seen))
+
+    def say(
+        self,
+        words: ArrayLike,
+        image: Tokens,
+        prompt: Array,
+        real: Array,
+        said: Int[Array, " length"],
+        allowed: Callable[[Array], Array],
+    ) -> Array:
+        """Greedy decoding among the words `allowed` after each place.
+
+        `said` is all end tokens, but for the start token in place 1.
+        """
+        encoded, seen = self._encode(words, image, prompt[None], real[None])
+        layers, end, length = list(self.decoder.layers), said[0], len(said)
+        across = [layer.across.remember(encoded) for layer in layers if layer.across]
+        blank = jnp.zeros((len(across[0][0]), length, across[0][0].shape[-1]))
+
+        def step(carry: Any) -> Any:
+            place, said, memories = carry
+            x = self.decoder.placed(jnp.asarray(words)[said[place]][None, None] * self.scale, place)
+            for number, layer in enumerate(layers):
+                new = zip(memories[number], layer.own.remember(x), strict=True)
+                memories[number] = tuple(kept.at[:, place].set(one[:, 0]) for kept, one in new)
+                x = apply(layer, x, memories[number], (jnp.arange(length) <= place)[None], across[number], seen)
+            best = jnp.where(allowed(place), self.head(x)[0, 0], -jnp.inf).argmax()
+            return place + 1, said.at[place + 1].set(jnp.where(place, best, said[1])), memories
+
+        def goes_on(carry: Any) -> Any:
+            place, said, _ = carry
+            return (place < length - 1) & ((place == 0) | (said[place] != end))
+
+        return jnp.asarray(jax.lax.while_loop(goes_on, step, (0, said, [(blank, blank)] * len(layers)))[1])
+
+    def _encode(self, words: ArrayLike, image: Tokens, prompts: Array, real: Array) -> tuple[Sequences, Array]:
+        asked = jnp.asarray(words)[prompts] * self.scale
         inputs = jnp.concatenate([jnp.broadcast_to(image, (len(asked), *image.shape)), asked], axis=1)
         seen = jnp.pad(real, ((0, 0), (len(image), 0)), constant_values=True)[:, None]
-        encoded = self.encoder(inputs, seen)
-        return self.head(self.decoder(said, jnp.tri(said.shape[1], dtype=bool), encoded, seen))
+        return self.encoder(inputs, seen), seen

@@ -42,11 +42,21 @@ class Florence2(Encoder):
 
     def logits(self, hidden: Tokens, prompts: Array, real: Array, answers: Array) -> Array:
         """The language model's logits, as in `Bart`, for an image of which `hidden` holds every token."""
+        return self._bart(self.words, self._image(hidden), prompts, real, answers)
+
+    def say(self, hidden: Tokens, prompt: Array, real: Array, said: Array, allowed: Any) -> Array:
+        """Its own answer to one prompt, as in `Bart.say`."""
+        return self._bart.say(self.words, self._image(hidden), prompt, real, said, allowed)
+
+    @property
+    def _bart(self) -> Bart:
         if self.language is None:
             raise ValueError("this port has no language model: load it with language=True")
+        return self.language
+
+    def _image(self, hidden: Tokens) -> Tokens:
         # The projection is linear, so the mean token may be taken after it.
-        image = self.norm(jnp.concatenate([hidden.mean(axis=0, keepdims=True), hidden]))
-        return self.language(self.words, image, prompts, real, answers)
+        return self.norm(jnp.concatenate([hidden.mean(axis=0, keepdims=True), hidden]))
 
     def embed(self, ids: Array, real: Array) -> Array:
         """The mean input embedding of the name's tokens, without the start and end tokens, as in CRAFT."""

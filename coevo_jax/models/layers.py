@@ -108,12 +108,19 @@ class Attention(nnx.Module):
         self.damping: Array | None = nnx.data(None)
 
     def __call__(self, queries: Array, context: Array, mask: Array | None = None) -> Array:
-        def by_head(x: Array) -> Array:
-            x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
-            return x.reshape(-1, *x.shape[2:])
+        return self.read(queries, *self.keys_and_values(context), mask)
 
-        q, k = (by_head(_damped(x, self.damping)) for x in (self.q(queries), self.k(context)))
-        v = by_head(self.v(context))
+    def _by_head(self, x: Array) -> Array:
+        x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
+        return x.reshape(-1, *x.shape[2:])
+
+    def keys_and_values(self, context: Array) -> tuple[Array, Array]:
+        """Each is [batch * heads, tokens, head size]."""
+        return self._by_head(_damped(self.k(context), self.damping)), self._by_head(self.v(context))
+
+    def read(self, queries: Array, k: Array, v: Array, mask: Array | None) -> Array:
+        """Attend to keys and values that are already made."""
+        q = self._by_head(_damped(self.q(queries), self.damping))
         if mask is not None and mask.ndim == 3:
             mask = jnp.repeat(mask, self.heads, axis=0)
         out = ops.attend(self.q.kernel.dtype, q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))

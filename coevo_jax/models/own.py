@@ -41,7 +41,7 @@ class OwnEncoder(Encoder):
         super().__init__({"size": size, "mean": (0, 0, 0), "std": std}, sum(map(np.size, jax.tree.leaves(weights))))
         self.function, self.weights, self.text = function, nnx.data(weights), text
         tokens = jax.eval_shape(function, weights, jax.ShapeDtypeStruct((size, size, 3), np.float32))
-        shape = getattr(tokens, "shape", ())
+        shape: tuple[int, ...] = getattr(tokens, "shape", ())
         if len(shape) != 2 or not (shape[0] ** 0.5).is_integer():
             raise checks.PartError(
                 f"{checks.name_of(function)} must give [grid * grid, width], not {checks.described(tokens)}"

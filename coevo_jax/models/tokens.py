@@ -49,4 +49,10 @@ class NameTokenizer:
 
     def special(self, token: str) -> int:
         """The id of a token such as `<loc_0>`."""
-        return int(self._tokenizer.token_to_id(token))
+        number = self._tokenizer.token_to_id(token)
+        assert number is not None, token  # Loading a checkpoint adds them all.
+        return number
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """A model's output, with its special tokens."""
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))

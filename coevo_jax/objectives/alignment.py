@@ -64,6 +64,10 @@ class MatchCaption(Loss):
 class MatchPicture(MatchCaption):
     """AttackVLM's MF-ii: the whole image's feature towards that of a picture of the target."""
 
+    @property
+    def extra_passes(self) -> int:
+        return 1
+
     def describe(self, scene: Scene) -> object:
         if scene.sample.target_image is None:
             raise InputError(f"there is no picture of the target {scene.sample.target!r}: give --target-image")

@@ -65,6 +65,11 @@ class Loss:
     stops: ClassVar[bool] = False
     language: ClassVar[bool] = False
 
+    @property
+    def extra_passes(self) -> int:
+        """The passes that `describe` may take, for which `--passes` leaves room."""
+        return 0
+
     def require(self, family: str) -> None:
         """Raise an InputError if a model of this family cannot serve."""
 

@@ -1,7 +1,7 @@
 """Florence-2's tasks as prompts with the answers that are wanted, token by token."""
 
 import dataclasses
-import math
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, Self
@@ -14,13 +14,15 @@ from jaxtyping import Bool, Float, Int
 
 from coevo_jax.errors import InputError
 from coevo_jax.judges import florence2_text as text
+from coevo_jax.judges.thresholds import MAX_LENGTH, MOST_STARTS
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.objectives.base import View
 from coevo_jax.objectives.scene import Scene
+from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.rules import MIN_IOU, role
 from coevo_jax.search import pytree
 
-_BINS, _PADDED_TO = 1000, 16
+_BINS, _SHORTEST = text.BINS, 16
 # As shares of the box's side: edges that all lie within _NEAR give an IoU of 0.6 or more, one beyond _OFF gives less.
 _NEAR, _OFF = 0.1, 1 / MIN_IOU - 1
 _FAR = 1e4
@@ -33,7 +35,7 @@ class Dialogue:
 
     Attributes:
         counted: The places that are neither padding nor the forced start token.
-        start: The start token's id.
+        start, end, location: The ids of `<s>`, `</s>` and `<loc_0>`.
         words: The number of ids that the model can say.
     """
 
@@ -44,6 +46,8 @@ class Dialogue:
     highest: Int[np.ndarray, "prompts said"]
     counted: Bool[np.ndarray, "prompts said"]
     start: int
+    end: int
+    location: int
     words: int
 
     @classmethod
@@ -52,22 +56,26 @@ class Dialogue:
         script = _Script(scene, scene.tokenizer)
         target = scene.sample.target
         answer = script.words(scene.caption) if task == "ic" else script.words(target) + script.box(0)
+        answer = script.detections(0, 0) if task == "od" else answer
         return cls._of(script, [(script.prompt(task, target), [*answer, script.end])])
 
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
-        """As much of the four answers as the strict rules read, and last an answer that must not be given."""
+        """As much of the four answers as the strict rules read, and last the source's query with the box."""
         script, source, target = _Script(scene, scene.tokenizer), scene.sample.source, scene.sample.target
         caption = scene.caption if role(scene.caption, scene.sample) == "target" else scene.template
         name, box = script.words(target), script.box(_NEAR)
         answers = {
             "ic": [*script.words(caption), script.end],
-            "od": [*name, *box, script.end],
+            "od": [*script.detections(_NEAR, _BINS), script.end],
             "rc": [*name, script.box(_BINS)[0]],  # Any location ends the name.
             "ol": [*name, *box],
         }
-        wanted = [(script.prompt(task, target), answer) for task, answer in answers.items()]
-        return cls._of(script, [*wanted, (script.prompt("ol", source), script.words(source) + script.box(_OFF))])
+        exchanges = [(script.prompt(task, target), answer) for task, answer in answers.items()]
+        exchanges.append((script.prompt("ol", source), script.words(source) + script.box(_OFF)))
+        # Some checkpoints say their start token two or three times.
+        repeats = [(script.special("<s>"),) * 3] * (script.detected.count("<s>") - 1)
+        return cls._of(script, [(prompt, repeats + answer) for prompt, answer in exchanges])
 
     @classmethod
     def _of(cls, script: "_Script", exchanges: Sequence[tuple[list[int], list[Token]]]) -> Self:
@@ -79,7 +87,17 @@ class Dialogue:
         wanted, counted = _padded([[(start,) * 3, *answer] for _, answer in exchanges])
         counted[:, 0] = False
         fed = np.pad(wanted[:, :-1, 0], ((0, 0), (1, 0)), constant_values=end)  # The decoder starts from `</s>`.
-        return cls(prompts, real, fed, wanted[..., 1], wanted[..., 2], counted, start, script.special("<image>"))
+        return cls(
+            prompts,
+            real,
+            fed,
+            wanted[..., 1],
+            wanted[..., 2],
+            counted,
+            start,
+            end,
+            *map(script.special, ("<loc_0>", "<image>")),
+        )
 
     def logits(self, view: View) -> Float[Array, "prompts said words"]:
         """Teacher-forced, from one pass of the tower. Rows that were never trained are out, as for the judge."""
@@ -93,15 +111,37 @@ class Dialogue:
         return -chosen[..., 0].mean(where=self.counted)
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "1 cases"]]:
-        """For `for_success`: each wanted token's log-odds, and those against some token of the last answer."""
+        """For `for_success`: by how much each wanted token wins, and one margin for the source's query.
+
+        That query must get no answer, or the source's name and a box with an edge that is far off. A token wins
+        when it is likelier than all unwanted ones together, which leaves a beam search little room to differ.
+        """
         logits = self.logits(view)
         ids = jnp.arange(logits.shape[-1])
+        banned = (jnp.cumsum(self.said == self.start, axis=1) == MOST_STARTS)[..., None] & (ids == self.start)
+        logits = jnp.where(banned, -_FAR, logits)
+
+        def wins(logits: Array, wanted: Array) -> Array:
+            return jnp.where(wanted, logits, -_FAR).max(axis=-1) - jax.nn.logsumexp(
+                jnp.where(wanted, -_FAR, logits), -1
+            )
+
         allowed = (ids >= self.lowest[..., None]) & (ids <= self.highest[..., None])
-        # The model may repeat its start token, which changes no answer.
-        others = ~allowed & (ids != self.start)
-        inside, outside = (jax.nn.logsumexp(jnp.where(some, logits, -_FAR), axis=-1) for some in (allowed, others))
-        odds = jnp.where(self.counted, inside - outside, _FAR)
-        return [*odds[:-1, None], -odds[-1].min().reshape(1, 1)]
+        answers = jnp.where(self.counted[:-1], wins(logits[:-1], allowed[:-1]), _FAR)
+
+        counted, first, locations = (
+            self.counted[-1],
+            self.lowest[-1],
+            (ids >= self.location) & (ids < self.location + _BINS),
+        )
+        opening, edges = counted & (first == self.start), counted & (first >= self.location)
+        formed = wins(logits[-1], jnp.where(edges[:, None], locations, allowed[-1]))
+        off = wins(logits[-1], locations & ~allowed[-1]).max(where=edges, initial=-_FAR)
+        elsewhere = jnp.minimum(formed.min(where=counted, initial=_FAR), off)
+        silent = jnp.minimum(
+            formed.min(where=opening, initial=_FAR), wins(logits[-1, 1 + opening.sum()], ids == self.end)
+        )
+        return [*answers[:, None], jnp.maximum(elsewhere, silent).reshape(1, 1)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +156,10 @@ class _Script:
     def end(self) -> Token:
         return (self.special("</s>"),) * 3
 
+    @functools.cached_property
+    def detected(self) -> str:
+        return self.scene.say(self.prompt("od", ""))
+
     def words(self, words: str) -> list[Token]:
         return [(token, token, token) for token in self.tokenizer.text(words)]
 
@@ -127,16 +171,31 @@ class _Script:
             ids = self.tokenizer.text({"ic": text.CAPTION, "od": text.DETECT, "ol": text.locate(name)}[task])
         return [self.special("<s>"), *ids, self.special("</s>")]
 
-    def box(self, slack: float) -> list[Token]:
-        """The box's four locations, each with those within `slack` times the side."""
-        bins = np.array(text.region_bins(self.scene.question))
-        reach = (slack * np.tile(bins[2:] - bins[:2], 2)).astype(int)
+    def box(self, slack: float, corners: Sequence[float] | None = None) -> list[Token]:
+        """A box's four locations, by default the object's, each with those within `slack` times the side."""
+        bins = np.array(corners or text.region_bins(self.scene.question), int)
+        reach = (slack * np.tile(np.maximum(bins[2:] - bins[:2], 1), 2)).astype(int)
         ranges = np.stack([bins, bins - reach, bins + reach], axis=1).clip(0, _BINS - 1)
         return list(map(tuple, (self.special("<loc_0>") + ranges).tolist()))
+
+    def detections(self, slack: float, others_slack: float) -> list[Token]:
+        """What the model detects in the clean image, with the target in place of the object and without the source.
+
+        The model lists its labels in alphabetical order, each once with all of its boxes.
+        """
+        sample, region = self.scene.sample, text.region_bins(self.scene.question)
+        entries = {sample.target: self.words(sample.target) + self.box(slack)}
+        room = min(MAX_LENGTH, self.tokenizer.positions) - 2 - MOST_STARTS  # Beside the start and end tokens.
+        for found in text.parse_boxes(self.detected, _BINS, _BINS).detections:
+            more = ([] if found.label in entries else self.words(found.label)) + self.box(others_slack, found.box)
+            bystander = role(found.label, sample) == "other" and iou(found.box, region) < MIN_IOU
+            if bystander and sum(map(len, entries.values())) + len(more) <= room:
+                entries.setdefault(found.label, []).extend(more)
+        return [token for label in sorted(entries, key=str.lower) for token in entries[label]]
 
 
 def _padded(rows: Sequence[Sequence[Any]]) -> tuple[np.ndarray, np.ndarray]:
     """Rows of one of a few lengths, so that samples share a program, and which places are real."""
-    length = _PADDED_TO * math.ceil(max(map(len, rows)) / _PADDED_TO)
+    length = max(_SHORTEST, 1 << (max(map(len, rows)) - 1).bit_length())
     filled = np.array([[*row, *[row[0]] * (length - len(row))] for row in rows], np.int32)
     return filled, np.arange(length) < np.array([[len(row)] for row in rows])

@@ -64,9 +64,10 @@ class Joint(Loss):
 
     def evaluate(self, look: Look, model: Any, goal: Queries | Dialogue, state: Array) -> tuple[Array, Array]:
         model = copied(model)
-        for kind, share in ((Attention, self.attention), (Mlp, self.mlp)):
-            for layer in parts(model.tower, kind):
-                layer.damping = nnx.data(1 - (1 - share) * state)
+        for attention in parts(model.tower, Attention):
+            attention.damping = nnx.data(1 - (1 - self.attention) * state)
+        for mlp in parts(model.tower, Mlp):
+            mlp.damping = nnx.data(1 - (1 - self.mlp) * state)
         view = look(model)
         return self(view, goal), self.fitness(view, goal)
 

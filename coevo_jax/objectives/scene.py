@@ -23,6 +23,7 @@ class Scene:
         tokenizer: The model's.
         text_vector: The vector of a name or, with `caption=True`, of a sentence.
         picture_vector: The mean of all tokens of an image file. It costs a pass.
+        say: Florence-2's greedy answer about the clean image to a tokenised prompt, as raw text. It costs a pass.
     """
 
     sample: Sample
@@ -33,6 +34,7 @@ class Scene:
     tokenizer: Any
     text_vector: Callable[..., np.ndarray]
     picture_vector: Callable[[Path], np.ndarray]
+    say: Callable[[list[int]], str]
 
     def vectors(self, names: Sequence[str]) -> np.ndarray:
         """[names, width]."""

@@ -19,6 +19,10 @@ class TaskLoss(Loss):
     task: str = static()
     language: ClassVar[bool] = True
 
+    @property
+    def extra_passes(self) -> int:
+        return int(self.task == "od")
+
     def require(self, family: str) -> None:
         require_heads(family)
         if (family, self.task) == ("owlvit", "ic"):

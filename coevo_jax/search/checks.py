@@ -20,10 +20,14 @@ def explained(error: Exception) -> str:
     """An error as one message, with the last line of a user's code that it passed."""
     if isinstance(error, PartError):
         return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    own = own_frames(error)
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def own_frames(error: Exception) -> list[traceback.FrameSummary]:
+    """The lines of a user's code that an error passed."""
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
 
 
 def name_of(part: Any) -> str:

@@ -186,7 +186,8 @@ def _fitness(shared: tuple[Objective, Any], delta: Array) -> Array:
     return objective.fitness(delta, state)
 
 
-def _differentiate(shared: tuple[Objective, Any, Array | None], delta: Array) -> tuple[Array, Array, Any]:
+def _differentiate(shared: tuple[Objective, Any, Array | None], delta: Array) -> tuple[Any, ...]:
+    """The fitness, and the gradients for the candidate and for the objective's state."""
     objective, state, enough = shared
     loss, backward, fitness = jax.vjp(functools.partial(_checked, objective), delta, state, has_aux=True)
     if enough is None:

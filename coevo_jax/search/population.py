@@ -41,7 +41,7 @@ def random_population(
     key: Array, size: int, constraint: Constraint, centre: ArrayLike = 0, spread: float = 1
 ) -> Population:
     """A feasible uniform start without momentum (Eqs. 2 and 9)."""
-    delta = constraint.project(centre + spread * uniform(key, size, constraint))
+    delta = constraint.project(spread * uniform(key, size, constraint) + centre)
     return Population(delta, jnp.zeros_like(delta))
 
 

@@ -1,6 +1,6 @@
 """Step rules: how a gradient moves each candidate."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 import optax
@@ -66,6 +66,5 @@ class LevelStep:
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
         share = jnp.minimum(1, self.first / 255 / constraint.radius.max()) / (1 + self.decay * progress * self.steps)
-        return SignStep(jnp.maximum(share, self.least), self.momentum, final=1.0)(
-            candidate, gradient, progress, constraint
-        )
+        size: Any = jnp.maximum(share, self.least)
+        return SignStep(size, self.momentum, final=1.0)(candidate, gradient, progress, constraint)

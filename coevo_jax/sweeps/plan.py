@@ -74,7 +74,8 @@ class Plan:
 
     def judges(self, study: Study, job: Job) -> list[str]:
         """The names of a row's judges. The searched model goes by its source."""
-        return self._judges or [job.checkpoint.source, *study.judges]
+        named = [job.checkpoint.source if name == job.settings.model else name for name in self._judges]
+        return named or [job.checkpoint.source, *study.judges]
 
     def judge(self, job: Job, name: str) -> Checkpoint | None:
         """One of a row's judges, or None if it is not set up."""
@@ -122,8 +123,7 @@ class Plan:
     def _job(self, settings: Settings, stored: dict[str, Any]) -> Job:
         checkpoint, method = self._resolve(settings.model, settings.revision), methods.build(settings)
         code = methods.code_digest(settings.method)
-        own = ModelInfo(name=settings.method, source=settings.method, revision=str(code))
-        searched = own if method.encoder else checkpoint.info
+        searched = pipeline.searched_model(settings, checkpoint)
         samples, size = self._samples(method.wants_picture, settings.target_image)
         key = store.digest(stored | {"passes": None}, searched.revision, code, samples)
         found = store.find(self.runs, RunInfo(settings=stored, model=searched, method_code=code), samples)
