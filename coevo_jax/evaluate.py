@@ -65,10 +65,13 @@ def evaluate_images(
 
 
 def _own_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
-    """The searched model. Another tool's images have none: there, the judges that they have had so far."""
-    models = [folder.info.model] if folder.info.model else dict.fromkeys(folder.info.judges.values())
+    """The searched model. Another tool's images and a user's encoder have none: there, the judges so far."""
+    searched = folder.info.model
+    loadable = searched and searched.revision != folder.info.method_code
+    models = [searched] if searched and loadable else dict.fromkeys(folder.info.judges.values())
     if not models:
-        raise InputError(f"{folder.path} holds another tool's images and has no model of its own: give --judge NAME")
+        what = "was searched on your own encoder" if searched else "holds another tool's images"
+        raise InputError(f"{folder.path} {what} and has no model of its own: give --judge NAME")
     try:
         return [resolve_judge(model.source, revision or model.revision) for model in models]
     except InputError as error:

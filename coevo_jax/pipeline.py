@@ -137,11 +137,14 @@ def execute(
     if hosts.host == 0:
         check_available(out, stored, dataset)
     judging = resolve_judges(judges, None, defences)
-    checkpoint = checkpoints.resolve(settings.model, settings.revision)
+    checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
+    if not (method.encoder and judges):
+        checkpoint = checkpoints.resolve(settings.model, settings.revision)
+    searched = searched_model(settings, checkpoint)
     try:
-        method.require(checkpoint.family)
+        method.require(getattr(checkpoint, "family", "own"))
     except InputError as error:
-        raise InputError(f"--method {settings.method} cannot run on {checkpoint.name}: {error}") from None
+        raise InputError(f"--method {settings.method} cannot run on {searched.name}: {error}") from None
     weights = None if method.encoder else ensure_converted(checkpoint, lambda line: say(line, quiet))
     if weights and len(dataset.samples) == 1:
         read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
@@ -149,7 +152,7 @@ def execute(
         say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
     if isinstance(method.strategy.step, LevelStep):
         say(f"{settings.method} has its own step rule: --step-size and --momentum do not apply", quiet)
-    info = RunInfo(settings=stored, model=searched_model(settings, checkpoint), method_code=code, versions=versions())
+    info = RunInfo(settings=stored, model=searched, method_code=code, versions=versions())
     if hosts.host:
         search_run(out, weights, info, hosts, None, quiet=quiet)
         return None

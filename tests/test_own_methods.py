@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from coevo_jax import Settings, cli, methods, run, searching
+from coevo_jax import InputError, Settings, cli, evaluate_run, methods, run, searching
 from coevo_jax.engine import devices
 from coevo_jax.engine.worker import Worker
 from coevo_jax.runs.folder import RunFolder
@@ -148,6 +148,20 @@ def test_other_weights_of_an_own_encoder_are_refused(write, words, here, monkeyp
     assert "other weights of mine:method" in here(2)
 
 
+def test_a_loss_that_made_no_image_can_be_mended_and_needs_no_model(write, words, here):
+    words += ["--judge", "none", "--model", "no-such-model"]
+    write("-similarity(", "jnp.nan * similarity(")
+    here(3)
+    write()
+    here(0)
+    with pytest.raises(InputError, match="searched on your own encoder"):
+        evaluate_run("run")
+
+
+def hook(method):
+    return "class Pull(Loss):", f"class Pull(Loss):\n    def {method}"
+
+
 MISTAKES = {
     "syntax": ("def text(name):", "def text(name)", "SyntaxError: expected ':' (mine.py, line 14)"),
     "import": ("import numpy as np", "import nunpy as np", "No module named 'nunpy'"),
@@ -167,6 +181,10 @@ MISTAKES = {
     "loss shape": ("view.pooled", "view.tokens", "Pull must give the loss as one float, not float32[16]"),
     "loss type": ("-similarity(view.pooled, goal.target)", "view.pooled.argmax()", "one float, not int32[]"),
     "exception": ("-similarity(view.pooled, goal.target)", "1 / 0", "division by zero ({folder}/mine.py, line 25)"),
+    "goal": (*hook("describe(self, scene): return 'dog'"), "Pull.describe must give the goal as a pytree of arrays"),
+    "fitness": (*hook("fitness(self, view, goal): return view.pooled"), "Pull must give the fitness as one float"),
+    "state": (*hook("init(self, key, model, goal): return 0"), "Pull.init must give a state of float arrays"),
+    "update": (*hook("update(self, state, gradient): return 1.0"), "Pull.update must give the state as ()"),
     "step": (", candidate.momentum)", ", candidate.momentum[0])", "Step must give the candidate as Population("),
     "operator": ("after.population, memory", "after.population", "Keep must give (population, memory) as"),
 }

@@ -80,9 +80,9 @@ def searched(model, held_out, out, *words):
 
 def test_the_papers_search_changes_all_four_tasks(model, held_out, tmp_path):
     _, rates = searched(model, held_out, tmp_path, "--epsilon", "8/255", "--steps", 20)
-    print({name: (rates["clean"][name].rate, rate.rate) for name, rate in rates["changed"].items()})
-    assert rates["clean"]["average"].rate <= 0.05
-    assert rates["changed"]["all_tasks"].rate >= 0.5
+    print({name: (rates["clean"][name].value, rate.value) for name, rate in rates["changed"].items()})
+    assert rates["clean"]["average"].value <= 0.05
+    assert rates["changed"]["all_tasks"].value >= 0.5
 
 
 def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes(model, held_out, tmp_path):
@@ -90,15 +90,14 @@ def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes
     for method in ("coevo", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol", "joint"):
         words = "--method", method, "--epsilon", "4/255", "--passes", 135
         records, rates = searched(model, held_out, tmp_path / method, *words)
-        print(method, {name: round(rate.rate * COUNT) for name, rate in rates["changed"].items()})
+        print(method, {name: round(rate.value * COUNT) for name, rate in rates["changed"].items()})
         print("mean passes", np.mean([record.search.passes for record in records]))
-        won[method] = rates["changed"]["all_tasks"].rate
+        won[method] = rates["changed"]["all_tasks"].value
         assert max(record.search.passes for record in records) <= 135
         if method.startswith("tlm"):
-            assert rates["changed"][method[-2:]].rate >= 0.25
+            assert rates["changed"][method[-2:]].value >= 0.25
     assert won.pop("joint") > max(won.values())
     for record in records:
         (verdict,) = record.verdicts.values()
-        assert (
-            all(score(verdict.changed, record.sample, "strict", clean=False).values()) >= record.search.attempts[0].held
-        )
+        if record.search.attempts[0].held:
+            assert all(score(verdict.changed, record.sample, "strict", clean=False).values())

@@ -18,7 +18,7 @@ from coevo_jax.engine.problem import Problem
 from coevo_jax.judges.thresholds import MOST_STARTS
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.objectives.base import Look, Loss, View
-from coevo_jax.search import Batching, Objective, State, Strategy, advance, initial_state, pytree, take
+from coevo_jax.search import Batching, Objective, State, Strategy, advance, checks, initial_state, pytree, take
 
 
 def sample_keys(seed: int, sample_id: str) -> np.ndarray:
@@ -51,16 +51,20 @@ class OnSample(Objective):
     task: Task
 
     def init(self) -> Any:
-        return self.task.loss.init(_key(self.task.bits[2]), self.model, self.task.goal)
+        init = self.task.loss.init
+        return checks.floats(init, init(_key(self.task.bits[2]), self.model, self.task.goal))
 
     def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
-        return self.task.loss.evaluate(self._look(delta), self.model, self.task.goal, state)
+        loss = self.task.loss
+        return checks.loss_and_fitness(loss, loss.evaluate(self._look(delta), self.model, self.task.goal, state))
 
     def fitness(self, delta: Array, state: Any) -> Array:
-        return self.task.loss.fitness(self._look(delta)(self.model), self.task.goal)
+        return _fitness(self.task.loss, self._look(delta)(self.model), self.task.goal)
 
     def update(self, state: Any, gradient: Any) -> Any:
-        return self.task.loss.update(state, gradient)
+        updated = self.task.loss.update(state, gradient)
+        checks.same_arrays(self.task.loss.update, "the state", updated, state)
+        return updated
 
     def _look(self, delta: Array) -> Look:
         problem = self.task.problem
@@ -72,6 +76,10 @@ class OnSample(Objective):
 def embed(model: Encoder, ids: Array, real: Array) -> Array:
     """The vector of one tokenised text."""
     return model.embed(ids[0], real[0])
+
+
+def _fitness(loss: Loss, view: View, goal: Any) -> Array:
+    return checks.scalar(loss, "the fitness", loss.fitness(view, goal))
 
 
 def _view(model: Encoder, image: Array, weights: Array) -> View:
@@ -112,7 +120,7 @@ def inspect(
     """The goal, and the fitness of bytes at the model's size. If they are `clean`, the goal is made from them."""
     view = _view(model, image, weights)
     goal = jax.lax.cond(clean, lambda: loss.prepare(_key(bits[0]), described, view), lambda: goal)
-    return goal, loss.fitness(view, goal)
+    return goal, _fitness(loss, view, goal)
 
 
 def start(model: Encoder, task: Task, around: ArrayLike = 0) -> State:

@@ -122,7 +122,7 @@ class Searcher:
         tools = self.tokenizer, self._text_vector, picture_vector, say
         scene = Scene(sample, width, height, model.family, model.grid**2, *tools)
         goal = loss.describe(scene)
-        checks.pytrees(goal)
+        checks.arrays(loss.describe, "the goal", goal)
         bits = programs.sample_keys(self.settings.seed, sample.id)
         shared = (self.exact, loss, bits, goal, cell_weights(frame, model.grid))
         clean_fitness = None

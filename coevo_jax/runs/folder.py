@@ -46,12 +46,15 @@ class RunFolder:
             folder = cls(path)
             folder.require_same(info.settings, dataset)
             if folder.info.method_code != info.method_code:
-                if next(folder.records(), None):
+                if any(record.status == "done" for record in folder.records()):
                     raise InputError(
                         f"the file of --method {info.settings['method']} has changed since {path} was begun. "
                         "Restore it to resume, or choose another --out"
                     )
-                folder.info = info  # A method that failed on its first sample has been mended.
+                # A method that has made no image yet may be mended.
+                for record in folder.records():
+                    folder.record_path(record.sample.id).unlink()
+                folder.info = info
                 folder.save_info()
             if info.model:
                 folder.require_same_model(info.model)

@@ -56,9 +56,22 @@ def pytrees(*parts: Any) -> None:
             )
 
 
+def floats(part: Any, state: Any) -> Any:
+    """Require a state that can be differentiated."""
+    if not all(map(_is_float, jax.tree.leaves(state))):
+        raise PartError(f"{name_of(part)} must give a state of float arrays, not {described(state)}")
+    return state
+
+
+def arrays(part: Any, what: str, value: Any) -> None:
+    """Require a pytree of arrays and numbers."""
+    if not all(map(_is_array, jax.tree.leaves(value))):
+        raise PartError(f"{name_of(part)} must give {what} as a pytree of arrays, not {described(value)}")
+
+
 def scalar(part: Any, what: str, value: Any) -> Array:
     """Require one floating-point number."""
-    if not (_is_array(value) and jnp.shape(value) == () and jnp.issubdtype(jnp.result_type(value), jnp.floating)):
+    if not (_is_float(value) and jnp.shape(value) == ()):
         raise PartError(f"{name_of(part)} must give {what} as one float, not {described(value)}")
     return jnp.asarray(value)
 
@@ -79,6 +92,10 @@ def same_arrays(part: Any, what: str, given: Any, wanted: Any, *, batched: bool 
 
 def _is_array(leaf: Any) -> bool:
     return isinstance(leaf, int | float) or (hasattr(leaf, "dtype") and hasattr(leaf, "shape"))
+
+
+def _is_float(leaf: Any) -> bool:
+    return _is_array(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
 
 
 def _spec(leaf: Any, skipped: int = 0) -> str:

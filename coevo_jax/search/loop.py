@@ -77,7 +77,7 @@ def initial_state(
         generation=jnp.zeros((), jnp.int32),
         population=population,
         memory=() if operator is None else operator.init(population),
-        objective_state=objective.init(),
+        objective_state=checks.floats(objective.init, objective.init()),
         best_delta=jnp.zeros_like(constraint.radius),
         best_fitness=jnp.full((), -jnp.inf, constraint.radius.dtype),
         responded=jnp.zeros((), bool),
