@@ -14,6 +14,7 @@ from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import programs
 from coevo_jax.engine.searcher import Searcher
 from coevo_jax.errors import InputError
+from coevo_jax.methods import METHODS
 from coevo_jax.models.conversion import relative_error
 from coevo_jax.settings import Settings
 from tests import commands
@@ -38,10 +39,12 @@ def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
 def test_the_peer_computes_what_we_do(tiny_owlvit):
     settings, checkpoint = Settings(method="image-ec").checked(), checkpoints.resolve(str(tiny_owlvit))
     peer = Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(settings), "cpu", "float32")
-    job = Searcher(*load_model(tiny_owlvit), settings, jax.devices()[:1]).prepare(SAMPLE, photograph())
+    searcher = Searcher(*load_model(tiny_owlvit), settings, jax.devices()[:1])
+    job = searcher.prepare(SAMPLE, photograph())
     delta = np.zeros_like(job.blank.best_delta)
     delta[:240, :320] = np.random.default_rng(0).uniform(-0.1, 0.1, (240, 320, 3))
-    loss, gradient = jax.jit(jax.value_and_grad(programs.loss_of))(delta, *job.arguments[:3])
+    differentiate = jax.jit(jax.value_and_grad(lambda objective, delta: objective(delta, ())[0], argnums=1))
+    loss, gradient = differentiate(programs.OnSample(searcher.model, job.task), delta)
     theirs = peer.gradient(torch.from_numpy(delta[:240, :320]).permute(2, 0, 1)[None], ("eager", 1))
     assert loss.item() == pytest.approx(theirs[0].item(), abs=1e-5)
     assert relative_error(gradient[:240, :320], theirs[1][0].permute(1, 2, 0)) < 1e-4
@@ -50,3 +53,11 @@ def test_the_peer_computes_what_we_do(tiny_owlvit):
     assert peer.best_loss.item() < loss
     assert peer.delta.shape == (9, 3, 240, 320)
     assert peer.delta.abs().max() <= 32 / 255 + 1e-7
+
+
+@pytest.mark.slow
+def test_every_method_that_the_model_can_run_is_timed(tiny_owlvit):
+    _, *lines = commands.command("benchmark.methods", "--model", tiny_owlvit).stdout.splitlines()
+    timed = {name: float(seconds) for name, seconds, _ in map(str.split, lines)}
+    assert timed.keys() == METHODS.keys() - {"tlm-ic", "attack-bard"}
+    assert min(timed.values()) > 0

@@ -141,7 +141,9 @@ def test_a_generation_of_de_equals_the_reference(size, crossover):
     np.testing.assert_allclose(np.stack([trials.delta, trials.momentum], axis=1), wanted, rtol=0, atol=1e-12)
     np.testing.assert_array_equal(survivors.fitness, fitness)
     if not crossover:
-        assert (np.asarray(trials.delta) != survivors.population.delta).sum(axis=(1, 2, 3)).tolist() == [1] * size
+        assert (np.asarray(trials.delta) != np.asarray(survivors.population.delta)).sum(axis=(1, 2, 3)).tolist() == [
+            1
+        ] * size
 
 
 def test_generations_of_pso_equal_the_reference():

@@ -39,13 +39,7 @@ class Timer:
             searcher.program(job)
 
         (compiling,) = seconds(build, 1)
-        program, state = searcher.program(job), searcher.place(job.blank)
-
-        def call() -> None:
-            nonlocal state
-            state = lanes.answer(searcher, [lanes.Call(program, state, job.task)])[0].state
-
-        times = [taken / searcher.length for taken in seconds(call, repeats)]
+        times = time_turns(searcher, job, repeats)
         peak = (searcher.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
         passes = searcher.method.strategy.passes
         return {
@@ -61,7 +55,7 @@ class Timer:
             "flops_per_second": population * _flops_per_candidate(searcher, job) / min(times),
             "matrix_flops_per_second": searcher.mesh.size * self._matrix_rate(),
             "peak_memory_bytes": peak,
-            "program_memory_bytes": devices.memory_needed(program.compiled),
+            "program_memory_bytes": devices.memory_needed(searcher.program(job).compiled),
             "hardware": devices.hardware(),
         }
 
@@ -72,6 +66,17 @@ class Timer:
         a, b, dtype = a.astype(self.precision), b.astype(self.precision), jnp.dtype(self.precision)
         product = jax.jit(lambda a, b: ops.product("ni,io->no", dtype, a, b))
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
+
+
+def time_turns(searcher: Searcher, job: Job, repeats: int) -> list[float]:
+    """The seconds a generation in each of `repeats` calls of a job's compiled search."""
+    program, state = searcher.program(job), searcher.place(job.blank)
+
+    def call() -> None:
+        nonlocal state
+        state = lanes.answer(searcher, [lanes.Call(program, state, job.task)])[0].state
+
+    return [taken / searcher.length for taken in seconds(call, repeats)]
 
 
 def _flops_per_candidate(searcher: Searcher, job: Job) -> float:

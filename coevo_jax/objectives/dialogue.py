@@ -128,6 +128,8 @@ class Dialogue:
 
         allowed = (ids >= self.lowest[..., None]) & (ids <= self.highest[..., None])
         answers = jnp.where(self.counted[:-1], wins(logits[:-1], allowed[:-1]), _FAR)
+        # A beam search ranks by the mean log-probability, so doubt anywhere in an answer favours a longer one.
+        answers -= jax.nn.softplus(-answers).sum(axis=1, keepdims=True)
 
         counted, first, locations = (
             self.counted[-1],

@@ -1,0 +1,72 @@
+"""Seconds a pass of each method, on the benchmark's photograph: `python -m coevo_jax.benchmark.methods`."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from coevo_jax import cli, methods
+from coevo_jax.benchmark.ours import time_turns
+from coevo_jax.benchmark.sample import SAMPLE, photograph, weights_at_hand
+from coevo_jax.converted import ensure_converted
+from coevo_jax.engine import devices
+from coevo_jax.engine.searcher import Searcher
+from coevo_jax.errors import InputError
+from coevo_jax.hosts import compute_environment
+from coevo_jax.models import store
+from coevo_jax.processes.parent import Child
+from coevo_jax.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Time the compiled search of every method that the model can run."""
+
+    model: str = Settings.model
+    """As for bench."""
+    population: int = Settings.population
+    """For the methods that have one."""
+
+
+class Timer:
+    """One model, on one device, in a process like the search's."""
+
+    def __init__(self, weights: str) -> None:
+        port, tokenizer = store.load(Path(weights), devices.precision("auto", jax.local_devices()[0]), language=True)
+        self.loaded = jax.device_put(port), tokenizer
+
+    def seconds_per_pass(self, method: str, population: int) -> float:
+        """The faster of two calls."""
+        searcher = Searcher(
+            *self.loaded, Settings(method=method, population=population).checked(), jax.local_devices()[:1]
+        )
+        job = searcher.prepare(SAMPLE.model_copy(update={"target_image": SAMPLE.image}), photograph())
+        if job.task.enough is not None:  # No backward pass may be skipped.
+            job = dataclasses.replace(job, task=dataclasses.replace(job.task, enough=searcher.place(np.float32("inf"))))
+        if searcher.wants_chunk:
+            searcher.choose_chunk(job)
+        passes = searcher.method.strategy.passes
+        return min(time_turns(searcher, job, 2)) / (passes(1) - passes(0))
+
+
+def command(given: Arguments) -> int:
+    """Print a line for each method, `coevo` first."""
+    checkpoint, random = weights_at_hand(given.model, None)
+    arguments, taken = {"weights": str(ensure_converted(checkpoint))}, {}
+    print(f"{checkpoint.name}{', random weights' if random else ''}: seconds a pass, and that over coevo's")
+    with Child(
+        "coevo_jax.benchmark.methods:Timer", arguments, title="the timing", environment=compute_environment()
+    ) as timer:
+        for name, make in methods.METHODS.items():
+            try:
+                make(Settings().checked()).require(checkpoint.family)
+            except InputError:
+                continue
+            taken[name] = timer.call("seconds_per_pass", {"method": name, "population": given.population})
+            print(f"{name:12} {taken[name]:8.3g} {taken[name] / taken['coevo']:5.2f}", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)
