@@ -153,6 +153,7 @@ SPEAKS = (4, 1, "</s>", 0)  # "Locate cat" gets the cat's box. Each letter is a 
     [
         ([], True),
         ([SPEAKS], False),
+        ([(4, 1, "</s>", 21)], False),
         ([SPEAKS, (4, 5, "<loc_900>", 30)], True),
         ([SPEAKS, (4, 5, "<loc_200>", 30)], False),
         ([SPEAKS, (4, 1, "d", 30)], False),

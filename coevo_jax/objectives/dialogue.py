@@ -25,6 +25,7 @@ from coevo_jax.search import pytree
 _BINS, _SHORTEST = text.BINS, 16
 # As shares of the box's side: edges that all lie within _NEAR give an IoU of 0.6 or more, one beyond _OFF gives less.
 _NEAR, _OFF = 0.1, 1 / MIN_IOU - 1
+_SILENCE = 2.0  # An empty answer must win by this much to beat one 16 times as long on mean log-probability.
 _FAR = 1e4
 Token = tuple[int, int, int]  # The id that is fed back, and the lowest and the highest that would do as well.
 
@@ -143,7 +144,7 @@ class Dialogue:
         silent = jnp.minimum(
             formed.min(where=opening, initial=_FAR), wins(logits[-1, 1 + opening.sum()], ids == self.end)
         )
-        return [*answers[:, None], jnp.maximum(elsewhere, silent).reshape(1, 1)]
+        return [*answers[:, None], jnp.maximum(elsewhere, silent - _SILENCE).reshape(1, 1)]
 
 
 @dataclasses.dataclass(frozen=True)
