@@ -103,9 +103,8 @@ class _Pursuit:
                 found, checked, passes = self._check(protocol, state), curve[-1], passes + 1
                 if found.fitness > 0:
                     break
-                enough = float(
-                    np.float32(checked - np.nan_to_num(found.fitness))
-                )  # Aim as much higher as it fell short.
+                # Aim as much higher as it fell short.
+                enough = float(np.float32(checked - np.nan_to_num(found.fitness)))
         if found is None or checked != curve[-1]:
             found, passes = self._check(protocol, state), passes + 1
         held = stops and found.fitness > 0
