@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from coevo_jax import checkpoints, makers
 from coevo_jax.data.images import resize
-from coevo_jax.engine import lanes
+from coevo_jax.engine import lanes, programs
 from coevo_jax.engine.problem import make_problem
 from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
 from coevo_jax.engine.pursuit import pursue
@@ -19,6 +19,7 @@ from coevo_jax.judges.owlvit import OwlVit, read_answers
 from coevo_jax.objectives import Joint, Scene, View
 from coevo_jax.objectives.detector import Queries
 from coevo_jax.scoring.rules import score
+from coevo_jax.search import Batching
 from tests.searches import PHOTO, change_of, outside, sample
 
 TARGETS = ["parking meter", "motorcycle", "sheep", "bear"]
@@ -143,6 +144,14 @@ def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(search
     assert 2 * sum(sizes) + len(SAMPLES) == sum(log.passes for _, log in forwards.values())
     lanes.run_all(batched, searches(SAMPLES[::-1], backwards))
     assert all(np.array_equal(forwards[id][0], backwards[id][0]) for id in forwards)
+
+
+def test_lanes_share_one_copy_of_the_weights(joint):
+    job = joint.prepare(SAMPLES[0], PHOTO)
+    text = programs.evolve.lower([job.blank] * 7, joint.model, [job.task] * 7, batching=Batching(1), length=1).as_text()
+    kernel = "{}x{}xf32>".format(*joint.model.patches.linear.kernel.shape)
+    assert f"tensor<{kernel}" in text
+    assert f"tensor<7x{kernel}" not in text
 
 
 def test_the_smallest_budget_holds_and_one_level_less_was_tried_in_vain(searcher, passes_judge):

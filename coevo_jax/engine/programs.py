@@ -146,7 +146,8 @@ def evolve(
     def one(state: State, task: Task) -> tuple[State, Array]:
         state = jax.lax.cond(state.generation == 0, lambda: start(model, task, state.best_delta), lambda: state)
         key, objective, bounds = _key(task.bits[1]), OnSample(model, task), task.problem.bounds()
-        return advance(key, objective, bounds, task.strategy, batching, state, task.steps, length, task.enough)
+        turns = state, task.steps, length, task.enough
+        return advance(key, objective, bounds, task.strategy, batching, *turns, lanes=len(tasks) > 1)
 
     if len(tasks) == 1:
         return [one(states[0], tasks[0])]

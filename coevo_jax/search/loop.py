@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -94,16 +95,24 @@ def advance(
     steps: ArrayLike,
     length: int,
     enough: ArrayLike | None = None,
+    *,
+    lanes: bool = False,
 ) -> tuple[State, Array]:
     """Run a search of `steps` generations on for `length` turns, and return the best fitness after each.
 
     Turn number `steps` only measures the final population, and later turns do nothing. `steps` is data, so one
     compiled program serves searches of any length. On trajectories without an operator, a candidate whose fitness is
     above `enough` is spared its backward pass.
+
+    Give `lanes` under a `vmap` over states that are at different turns. Nothing can be skipped there, and `lax.cond`
+    would copy the objective's weights for each lane.
     """
+    branch: Callable[..., Any] = _select if lanes else jax.lax.cond
 
     def descend(state: State, enough: ArrayLike | None = None) -> tuple[State, Scored]:
-        fitness, gradient, state_gradient = batching.map(_differentiate, *_inputs(state, enough))
+        fitness, gradient, state_gradient = batching.map(
+            functools.partial(_differentiate, branch), *_inputs(state, enough)
+        )
         before = _scored(state, fitness)
         usable = jnp.isfinite(gradient).reshape(len(gradient), -1).all(axis=1)
         gradient, state_gradient = jax.tree.map(
@@ -134,9 +143,9 @@ def advance(
             state, _ = descend(state, jnp.where(last, -jnp.inf, enough))
         elif strategy.operator is None:
             # The next gradient measures the step anyway.
-            state, _ = jax.lax.cond(last, measure, descend, state)
+            state, _ = branch(last, measure, descend, state)
         else:
-            state, before = jax.lax.cond(last, rest, descend, state)
+            state, before = branch(last, rest, descend, state)
             state, after = measure(state)
             turn_key = jax.random.fold_in(key, state.generation + 1)
             bred = strategy.operator(turn_key, before, after, state.memory, constraint)
@@ -146,7 +155,7 @@ def advance(
         return dataclasses.replace(state, generation=state.generation + 1)
 
     def turn_if_due(state: State, _: None) -> tuple[State, Array]:
-        state = jax.lax.cond(state.generation <= steps, turn, lambda state: state, state)
+        state = branch(state.generation <= steps, turn, lambda state: state, state)
         return state, state.best_fitness
 
     def _inputs(state: State, *more: Any) -> tuple[Any, Array]:
@@ -186,14 +195,21 @@ def _fitness(shared: tuple[Objective, Any], delta: Array) -> Array:
     return objective.fitness(delta, state)
 
 
-def _differentiate(shared: tuple[Objective, Any, Array | None], delta: Array) -> tuple[Any, ...]:
+def _select(condition: Array, chosen: Callable[..., Any], other: Callable[..., Any], *operands: Any) -> Any:
+    """As `lax.cond`, but it runs both."""
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen(*operands), other(*operands))
+
+
+def _differentiate(
+    branch: Callable[..., Any], shared: tuple[Objective, Any, Array | None], delta: Array
+) -> tuple[Any, ...]:
     """The fitness, and the gradients for the candidate and for the objective's state."""
     objective, state, enough = shared
     loss, backward, fitness = jax.vjp(functools.partial(_checked, objective), delta, state, has_aux=True)
     if enough is None:
         return fitness, *backward(jnp.ones_like(loss))
     zeros = jax.tree.map(jnp.zeros_like, (delta, state))
-    return fitness, *jax.lax.cond(fitness > enough, lambda: zeros, lambda: backward(jnp.ones_like(loss)))
+    return fitness, *branch(fitness > enough, lambda: zeros, lambda: backward(jnp.ones_like(loss)))
 
 
 def _checked(objective: Objective, delta: Array, state: Any) -> tuple[Array, Array]:
