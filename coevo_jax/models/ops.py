@@ -32,7 +32,8 @@ def _apart(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 _transposed = _apart(lambda x: x.swapaxes(-1, -2))
-_halved = _apart(lambda x: x.astype(jnp.bfloat16))
+# Without the barrier, XLA may drop a conversion that the backward pass undoes, and keep the float32 array.
+_halved = _apart(lambda x: jax.lax.optimization_barrier(x.astype(jnp.bfloat16)))
 
 
 def _kept(x: Array, dtype: DTypeLike) -> Array:
