@@ -55,6 +55,16 @@ def test_the_peer_computes_what_we_do(tiny_owlvit):
     assert peer.delta.abs().max() <= 32 / 255 + 1e-7
 
 
+def test_the_peer_compiles_more_variants_than_dynamo_would_by_default(tiny_owlvit):
+    """A GPU takes 12: two modes, two phases and three batches."""
+    checkpoint, graphs = checkpoints.resolve(str(tiny_owlvit)), []
+    Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
+    doubled = torch.compile(lambda x: 2 * x, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+    for size in range(1, 13):
+        doubled(torch.ones(size))
+    assert len(graphs) == 12
+
+
 @pytest.mark.slow
 def test_every_method_that_the_model_can_run_is_timed(tiny_owlvit):
     _, *lines = commands.command("benchmark.methods", "--model", tiny_owlvit).stdout.splitlines()

@@ -1,6 +1,8 @@
 """Seconds a pass of each method, on the benchmark's photograph: `python -m coevo_jax.benchmark.methods`."""
 
 import dataclasses
+import math
+import statistics
 from pathlib import Path
 
 import jax
@@ -27,6 +29,10 @@ class Arguments:
     """As for bench."""
     population: int = Settings.population
     """For the methods that have one."""
+    passes: int = 54
+    """At least so many of each method are timed."""
+    methods: tuple[str, ...] = ()
+    """Only these, beside coevo."""
 
 
 class Timer:
@@ -36,8 +42,8 @@ class Timer:
         port, tokenizer = store.load(Path(weights), devices.precision("auto", jax.local_devices()[0]), language=True)
         self.loaded = jax.device_put(port), tokenizer
 
-    def seconds_per_pass(self, method: str, population: int) -> float:
-        """The faster of two calls."""
+    def seconds_per_pass(self, method: str, population: int, passes: int) -> float:
+        """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
         searcher = Searcher(
             *self.loaded, Settings(method=method, population=population).checked(), jax.local_devices()[:1]
         )
@@ -46,24 +52,32 @@ class Timer:
             job = dataclasses.replace(job, task=dataclasses.replace(job.task, enough=searcher.place(np.float32("inf"))))
         if searcher.wants_chunk:
             searcher.choose_chunk(job)
-        passes = searcher.method.strategy.passes
-        return min(time_turns(searcher, job, 2)) / (passes(1) - passes(0))
+        each = searcher.method.strategy.passes(1) - searcher.method.strategy.passes(0)
+        calls = min(math.ceil(passes / each / searcher.length), searcher.steps // searcher.length)
+        return statistics.median(time_turns(searcher, job, calls)) / each
 
 
 def command(given: Arguments) -> int:
     """Print a line for each method, `coevo` first."""
+    if given.passes < 1:
+        raise InputError(f"--passes must be 1 or more, not {given.passes}")
+    names = ["coevo", *(given.methods or methods.METHODS)]
+    built = {name: methods.build(Settings(method=name, population=given.population).checked()) for name in names}
     checkpoint, random = weights_at_hand(given.model, None)
     arguments, taken = {"weights": str(ensure_converted(checkpoint))}, {}
     print(f"{checkpoint.name}{', random weights' if random else ''}: seconds a pass, and that over coevo's")
     with Child(
         "coevo_jax.benchmark.methods:Timer", arguments, title="the timing", environment=compute_environment()
     ) as timer:
-        for name, make in methods.METHODS.items():
+        for name, method in built.items():
             try:
-                make(Settings().checked()).require(checkpoint.family)
+                method.require(checkpoint.family)
             except InputError:
+                if given.methods:
+                    raise
                 continue
-            taken[name] = timer.call("seconds_per_pass", {"method": name, "population": given.population})
+            timing = {"method": name, "population": given.population, "passes": given.passes}
+            taken[name] = timer.call("seconds_per_pass", timing)
             print(f"{name:12} {taken[name]:8.3g} {taken[name] / taken['coevo']:5.2f}", flush=True)
     return 0
 

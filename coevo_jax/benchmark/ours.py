@@ -46,7 +46,7 @@ class Timer:
             "population": population,
             "devices": searcher.mesh.size,
             "precision": self.precision,
-            "chunk": searcher.chunk,
+            "chunk": searcher.program(job).chunk,
             "compile_seconds": compiling,
             "timings": times,
             "seconds_per_generation": min(times),
@@ -71,6 +71,8 @@ class Timer:
 def time_turns(searcher: Searcher, job: Job, repeats: int) -> list[float]:
     """The seconds a generation in each of `repeats` calls of a job's compiled search."""
     program, state = searcher.program(job), searcher.place(job.blank)
+    if searcher.device.platform != "cpu":  # The first launch loads the kernels. The peer's probes do that for it.
+        lanes.answer(searcher, [lanes.Call(program, searcher.place(job.blank), job.task)])
 
     def call() -> None:
         nonlocal state

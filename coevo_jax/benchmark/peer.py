@@ -42,6 +42,10 @@ class Peer:
         self.original.model.to(self.device, getattr(torch, precision), memory_format=torch.channels_last)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # Our float32 is true float32 too.
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # Else channel attention goes through float32.
+        # Each mode, phase and batch is a compilation. Past its limit of 8, Dynamo would quietly run the rest eagerly.
+        dynamo: Any = importlib.import_module("torch._dynamo.config")
+        dynamo.recompile_limit, dynamo.fail_on_recompile_limit_hit = dynamo.accumulated_recompile_limit, True
         if precision == "bfloat16":
             importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
         self._lay_out()

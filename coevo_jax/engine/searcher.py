@@ -50,9 +50,10 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """The compiled search for jobs of one set of shapes, `lanes` samples at a time."""
+    """The compiled search for jobs of one set of shapes, `lanes` samples at a time. `chunk` is the one that fitted."""
 
     compiled: Any
+    chunk: int
     lanes: int
 
 
@@ -157,7 +158,7 @@ class Searcher:
     def program(self, job: Job) -> Program:
         """The compiled search for jobs of this one's shapes. One too large for `chunk` gets a smaller chunk."""
         chunk = self._fitting(job, self.chunk)
-        return Program(self._compiled(job, chunk), chunk if self._shares else 1)
+        return Program(self._compiled(job, chunk), chunk, chunk if self._shares else 1)
 
     def _fitting(self, job: Job, most: int) -> int:
         chunk = devices.largest_chunk(most, self.memory, lambda size: self._compiled(job, size))
