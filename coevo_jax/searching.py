@@ -30,8 +30,8 @@ def search_run(
     target = "coevo_jax.engine.worker:Worker"
     with Child(target, arguments, title="the search", environment=compute_environment()) as worker:
         plan = worker.call("plan")
-        if folder and not folder.info.execution:
-            folder.info.execution, folder.info.hardware = plan["execution"], plan["hardware"]
+        if folder:
+            folder.info.execution, folder.info.hardware = plan["execution"], folder.info.hardware or plan["hardware"]
             folder.save_info()
         execution, devices = plan["execution"], f"{plan['hardware']['devices']} x {plan['hardware']['device']}"
         say(execution["budget"], quiet)

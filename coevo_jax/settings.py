@@ -126,8 +126,13 @@ def grey_levels(epsilon: float) -> int:
     return math.floor(epsilon * 255 + 0.002)
 
 
+def option(name: str) -> str:
+    """A setting's name on the command line."""
+    return f"--{name.replace('_', '-')}"
+
+
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
-    option = f"--{field.name.replace('_', '-')}"
+    flag = option(field.name)
     if value is None and field.default is None:
         return None
     if field.name in _RANGES:
@@ -135,19 +140,19 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         whole = field.type is not float
         if not isinstance(value, numbers.Integral if whole else numbers.Real) or not low <= float(value) <= high:
             kind = "a whole number" if whole else "a number"
-            raise InputError(f"{option} must be {kind} from {low:,} to {high:,}, not {value!r}")
+            raise InputError(f"{flag} must be {kind} from {low:,} to {high:,}, not {value!r}")
         return int(value) if whole else float(value)  # type: ignore[call-overload]
     if field.type is bool:
         if not isinstance(value, bool):
-            raise InputError(f"{option} must be True or False, not {value!r}")
+            raise InputError(f"{flag} must be True or False, not {value!r}")
         return value
     for form in (field.type, *get_args(field.type)):
         if get_origin(form) is Literal and value not in get_args(form):
-            raise InputError(f"{option} must be one of {', '.join(get_args(form))}, not {value!r}")
+            raise InputError(f"{flag} must be one of {', '.join(get_args(form))}, not {value!r}")
     return str(value)
 
 
-def _share(option: str, given: float | str) -> float:
+def _share(name: str, given: float | str) -> float:
     """A share of the pixel range, written as 8/255 or as a decimal."""
     numerator, slash, denominator = str(given).partition("/")
     try:
@@ -156,8 +161,8 @@ def _share(option: str, given: float | str) -> float:
         value = math.nan
     if 1 <= value < 255 and not slash:
         raise InputError(
-            f"--{option} is a share of the pixel range, below 1: for {value:g} grey levels write {value:g}/255"
+            f"--{name} is a share of the pixel range, below 1: for {value:g} grey levels write {value:g}/255"
         )
     if not 0 <= value <= 1:
-        raise InputError(f"--{option} must be a number from 0 to 1, such as 8/255, not {given}")
+        raise InputError(f"--{name} must be a number from 0 to 1, such as 8/255, not {given}")
     return value

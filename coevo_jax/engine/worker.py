@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from coevo_jax import methods
+from coevo_jax.converted import read_tokenizer
 from coevo_jax.data.images import file_hash, load_image
 from coevo_jax.data.samples import Sample, check_box
 from coevo_jax.engine import devices, lanes
@@ -59,7 +60,8 @@ class Worker:
         given = Settings(**settings)
         # A resumed run computes as it began, so that its images are those of an unbroken one.
         self.precision = stored.get("precision") or devices.precision(given.precision, jax.local_devices()[0])
-        self.settings = dataclasses.replace(given, chunk=stored.get("chunk", given.chunk))
+        chunk = min(filter(None, (stored.get("chunk"), given.chunk)), default=None)
+        self.settings = dataclasses.replace(given, chunk=chunk)
 
         together = len(samples) == 1
         mine = samples if together else samples[self.hosts.host :: self.hosts.hosts]
@@ -86,10 +88,9 @@ class Worker:
             digests = (hashlib.sha256(np.asarray(leaf).tobytes()).digest() for leaf in jax.tree.leaves(own))
             self.own_weights, self.precision = hashlib.sha256(b"".join(digests)).hexdigest(), "the encoder's own types"
             return own, None, None
-        folder, language = Path(str(weights)), method.loss.language
-        checks_apart = method.loss.stops and self.precision != "float32"
-        exact = store.load(folder, "float32", language)[0] if checks_apart else None
-        return *store.load(folder, self.precision, language), exact
+        folder, checks_apart = Path(str(weights)), method.loss.stops and self.precision != "float32"
+        ports = store.load_ports(folder, [self.precision, *["float32"] * checks_apart], method.loss.language)
+        return ports[self.precision], read_tokenizer(folder), ports["float32"] if checks_apart else None
 
     @contextlib.contextmanager
     def _blaming_own_code(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ A converted checkpoint holds every tensor of the makers' model, unchanged and un
 are folded when a port is built, so the stored form does not change when the ports are tuned.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,8 +62,13 @@ def build(
 
 def load(folder: Path, precision: str, language: bool = False) -> tuple[Encoder, NameTokenizer]:
     """The port, on the host, and the tokenizer of a converted checkpoint."""
-    manifest = read_manifest(folder)
-    return build(manifest.family, manifest.config, load_tensors(folder), precision, language), read_tokenizer(folder)
+    return load_ports(folder, [precision], language)[precision], read_tokenizer(folder)
+
+
+def load_ports(folder: Path, precisions: Iterable[str], language: bool) -> dict[str, Encoder]:
+    """A port for each precision, from one reading of the tensors."""
+    manifest, tensors = read_manifest(folder), load_tensors(folder)
+    return {one: build(manifest.family, manifest.config, tensors, one, language) for one in precisions}
 
 
 def load_model(

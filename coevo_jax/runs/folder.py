@@ -14,7 +14,7 @@ from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.files import PARTIAL, write_text
 from coevo_jax.runs.records import FORMAT_VERSION, ModelInfo, Record, RunInfo
-from coevo_jax.settings import Settings
+from coevo_jax.settings import Settings, option
 
 Stored = TypeVar("Stored", bound=BaseModel)
 _LOCK = ".lock"
@@ -62,6 +62,9 @@ class RunFolder:
 
     def require_same(self, settings: dict[str, Any], dataset: Dataset) -> None:
         """Refuse other settings or other samples than the stored ones, naming the difference."""
+        # A run that ran out of memory may go on with a smaller chunk.
+        if settings.get("chunk") and settings["chunk"] <= self.info.execution.get("chunk", 0):
+            settings = {name: value for name, value in settings.items() if name != "chunk"}
         if found := differences(self.info.settings, settings) or _sample_differences(self.dataset, dataset):
             raise InputError(
                 f"{self.path} holds another run ({'; '.join(found)}). "
@@ -113,7 +116,7 @@ def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
     """How settings differ from a run's. An option that its release lacked has its default; --passes is in `steps`."""
     stored = dataclasses.asdict(Settings()) | stored
     return [
-        f"--{name.replace('_', '-')} was {stored.get(name)}, now {value}"
+        f"{option(name)} was {stored.get(name)}, now {value}"
         for name, value in json.loads(json.dumps(given)).items()
         if stored.get(name) != value and name != "passes"
     ]
