@@ -102,19 +102,27 @@ def one_image(
     return Dataset(samples=[sample]), unsaved
 
 
-def stored_settings(settings: Settings) -> dict[str, Any]:
+def stored_settings(settings: Settings, method: methods.Method) -> dict[str, Any]:
     """Checked settings as `run.json` holds them. The weights are compared by their revision, however they are named."""
-    method = methods.build(settings)
     # A sample keeps its own picture's path.
     resolved = dataclasses.replace(settings, region=method.region, steps=method.steps(settings), target_image=None)
     return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
 
 
-def searched_model(settings: Settings, checkpoint: checkpoints.Checkpoint) -> ModelInfo:
+def searched_model(settings: Settings, method: methods.Method, checkpoint: checkpoints.Checkpoint) -> ModelInfo:
     """The checkpoint, or a user's own encoder, which goes by its method's name and code."""
-    if not methods.build(settings).encoder:
+    if not method.encoder:
         return checkpoint.info
     return ModelInfo(name=settings.method, source=settings.method, revision=str(methods.code_digest(settings.method)))
+
+
+def refusal(settings: Settings, method: methods.Method, checkpoint: checkpoints.Checkpoint) -> str | None:
+    """Why the method cannot run on the model that it would search, if it cannot."""
+    try:
+        method.require(getattr(checkpoint, "family", "own"))
+    except InputError as error:
+        return f"{settings.method} cannot run on {searched_model(settings, method, checkpoint).name}: {error}"
+    return None
 
 
 def execute(
@@ -131,7 +139,7 @@ def execute(
     """Run checked settings on a data set. Hosts other than 0 only search, and return None."""
     out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
     hosts.check()
-    stored, code = stored_settings(settings), methods.code_digest(settings.method)
+    stored, code = stored_settings(settings, method), methods.code_digest(settings.method)
     if method.wants_picture:
         dataset = with_target_pictures(dataset, settings.target_image, lambda line: say(line, quiet))
     if hosts.host == 0:
@@ -140,11 +148,8 @@ def execute(
     checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
     if not (method.encoder and judges):
         checkpoint = checkpoints.resolve(settings.model, settings.revision)
-    searched = searched_model(settings, checkpoint)
-    try:
-        method.require(getattr(checkpoint, "family", "own"))
-    except InputError as error:
-        raise InputError(f"--method {settings.method} cannot run on {searched.name}: {error}") from None
+    if reason := refusal(settings, method, checkpoint):
+        raise InputError(f"--method {reason}")
     weights = None if method.encoder else ensure_converted(checkpoint, lambda line: say(line, quiet))
     if weights and len(dataset.samples) == 1:
         read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
@@ -152,6 +157,7 @@ def execute(
         say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
     if isinstance(method.strategy.step, LevelStep):
         say(f"{settings.method} has its own step rule: --step-size and --momentum do not apply", quiet)
+    searched = searched_model(settings, method, checkpoint)
     info = RunInfo(settings=stored, model=searched, method_code=code, versions=versions())
     if hosts.host:
         search_run(out, weights, info, hosts, None, quiet=quiet)

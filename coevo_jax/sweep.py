@@ -56,10 +56,11 @@ def command(given: Arguments) -> int:
     from coevo_jax.sweeps import studies
 
     values = {field.name: getattr(given, field.name) for field in dataclasses.fields(Settings)}
-    own_grid = bool(given.vary) and len(given.tables) == 1
-    values["protocol"] = given.protocol or (Settings.protocol if own_grid else "crossvlad")
+    values["protocol"] = given.protocol or Settings.protocol
     base = Settings(**values)
     chosen = studies.choose(given.tables, base, given.vary)
+    if not given.protocol and [study.name for study in chosen] != ["grid"]:
+        base = dataclasses.replace(base, protocol="crossvlad")
     rows = studies.select(chosen, sum(given.rows, ()))
     dataset = read_dataset(given.dataset, given.limit)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from coevo_jax import checkpoints, cli, pipeline, sweep
+from coevo_jax import checkpoints, cli, methods, pipeline, sweep
 from coevo_jax.checkpoints import Checkpoint
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.targets import with_target_pictures
@@ -44,8 +44,8 @@ def lab(tmp_path, monkeypatch, capsys):
         if settings.method == "mf-ii":
             dataset = with_target_pictures(dataset, settings.target_image, print)
         if not (out / "run.json").exists():
-            options = {"model": model, "settings": pipeline.stored_settings(settings), "rejected": dataset.rejected}
-            run(out, [], pending=dataset.samples, **options)
+            stored = pipeline.stored_settings(settings, methods.build(settings))
+            run(out, [], pending=dataset.samples, model=model, settings=stored, rejected=dataset.rejected)
         folder = RunFolder(out)
         lab.searched += [settings] * bool(folder.pending() and not quiet)
         folder.info.judges |= {one.name: one.info for one in judges_of(judges)} if judges else {model.name: model}
@@ -91,6 +91,21 @@ def test_table_i_has_three_judges_and_shares_runs_with_s1(lab):
     assert "ours 50.0 100.0 50.0 50.0 62.5 50.0 50.0 10.0 2.0 n=2 9-91" in text
     assert "30.8*" in text and "mean of its four tasks is 45.5%" in text
     assert max(len(line) for line in lab.lines if not line.startswith("Wrote")) <= 80 and "…" not in text
+
+
+def test_the_clean_row_costs_no_search(lab):
+    lab.command("I --rows 1 --step-size 1/255")
+    assert [settings.epsilon for settings in lab.searched] == [0]
+    assert lab.table("table-I")["florence2-large", "no attack", "ours"] == "0.0"
+    shutil.rmtree(lab.out)
+    assert "from any other row" in lab.command("I --rows 1 craft")
+    assert lab.methods()[1:] == ["craft"]
+    assert lab.table("table-I")["florence2-large", "no attack", "ours"] == "0.0"
+
+
+def test_a_grid_beside_a_table_may_vary_the_protocol(lab):
+    lab.command("IV grid --vary protocol pixels --rows 1")
+    assert [(one.method, one.protocol) for one in lab.searched] == [("pgd", "crossvlad"), ("coevo", "pixels")]
 
 
 def test_rows_then_show_then_resume(lab):
@@ -172,7 +187,7 @@ def test_the_plots_are_drawn_with_gaps(lab):
     assert [one.step_size * 255 for one in lab.searched[-2:]] == pytest.approx([1, 16])
     gradient, evolution = (one for one in lab.searched if one.passes)
     assert (gradient.method, evolution.method, gradient.passes) == ("pgd-box", "coevo", evolution.passes)
-    assert pipeline.stored_settings(evolution)["steps"] == 2
+    assert methods.build(evolution).steps(evolution) == 2
 
 
 @pytest.mark.parametrize(
@@ -185,6 +200,8 @@ def test_the_plots_are_drawn_with_gaps(lab):
         ("I", "--target-image"),
         ("II --rows 7", "PGD+Box"),
         ("II --method craft", "sets --method"),
+        ("II --region box", "sets --region"),
+        ("II grid --protocol crossvlad --vary protocol pixels", "sets --protocol"),
         ("S2 --epsilon 8/255", "sets --epsilon"),
         ("II --population 2", "row 'IMAGE+EC'"),
         ("grid --vary colour red", "text-population"),

@@ -11,10 +11,10 @@ from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.rates import MEASURES
 from coevo_jax.scoring.rules import TASKS, Scoring
 from coevo_jax.scoring.summary import JudgeSummary, Summary, summarise
-from coevo_jax.settings import Settings
+from coevo_jax.settings import Settings, option
 from coevo_jax.sweeps import paper
 from coevo_jax.sweeps.plan import Job, Plan
-from coevo_jax.sweeps.studies import Row, Study, option
+from coevo_jax.sweeps.studies import Row, Study
 
 PAPER, OURS = "paper", "ours"
 _SCORINGS: tuple[Scoring, ...] = ("crossvlad", "strict")
@@ -64,7 +64,7 @@ class Figures:
 
     def folders(self, study: Study) -> dict[str, Path]:
         """The folder of each row that has begun."""
-        return {row.label: job.path for row in study.rows if not row.clean and (job := self._plan.job(row)).found}
+        return {row.label: job.path for row in study.rows if (job := self._plan.job(row)).found}
 
     def _names(self, study: Study, job: Job) -> list[str]:
         """Without a judge, the searched model's part of the table still shows the cost."""
@@ -131,7 +131,7 @@ class Figures:
             for key, judge in summary.judges.items() if summary else ():
                 if 0 < len(judge.tasks) < len(TASKS) and "+" not in key:
                     tasks = ", ".join(task.upper() for task in judge.tasks)
-                    yield f"{key} has only {tasks}, so its averages and all-tasks rates are no match for four tasks'."
+                    yield f"{key} has only {tasks}, so its average, all tasks and CTSR-3 are no match for four tasks'."
 
     def _departures(self, study: Study, jobs: Sequence[Job]) -> list[str]:
         """The model, and the options that were given other values than the paper's."""

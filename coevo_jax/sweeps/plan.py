@@ -65,8 +65,8 @@ class Plan:
         self._samples = functools.cache(self._identify_samples)
         self._jobs: dict[str, Job] = {}
         # Wrong settings are refused before the first model is fetched.
-        checked = [(row, *self._checked(row)) for study in studies for row in study.rows]
-        self._by_row = {id(row): self._job(settings, stored) for row, settings, stored in checked}
+        checked = {id(row): self._checked(row) for study in studies for row in study.rows}
+        self._by_row = {row: self._job(*parts) for row, parts in checked.items()}
 
     def job(self, row: Row) -> Job:
         """The run that gives a row its figures."""
@@ -84,18 +84,20 @@ class Plan:
     def choose(self, rows: Sequence[Row]) -> list[Job]:
         """The runs for these rows, in order. Refuses whatever would stop one of them later."""
         wanted = set(map(id, rows))
+        jobs: list[Job] = []
         for study in self.studies:
-            for row in study.rows:
-                if id(row) in wanted and not (job := self.job(row)).refusal:
+            able = [(row, self.job(row)) for row in study.rows if id(row) in wanted and not self.job(row).refusal]
+            # Any run of all the samples judges their clean images too.
+            covered = any(not row.clean and job.samples == len(self.dataset.samples) for row, job in able)
+            for row, job in able:
+                if not (row.clean and covered):
                     job.judges = list(dict.fromkeys([*(job.judges or ()), *self.judges(study, job)]))
-        # The clean images' row shares its run with the last one, so it does not set the order.
-        jobs = dict.fromkeys(self.job(row) for row in sorted(rows, key=lambda row: row.clean))
-        chosen = [job for job in jobs if not job.refusal]
-        if not chosen:
+                    jobs += [job] * (job not in jobs)
+        if not jobs:
             raise InputError(self.job(rows[0]).refusal)
-        for job in chosen:
+        for job in jobs:
             self._check(job)
-        return chosen
+        return jobs
 
     def run(self, job: Job) -> pipeline.Run:
         """Search and judge what a chosen run still lacks."""
@@ -112,18 +114,19 @@ class Plan:
         self.runs = [other for other in self.runs if other.path != job.path] + [job.found]
         return run
 
-    def _checked(self, row: Row) -> tuple[Settings, dict[str, Any]]:
+    def _checked(self, row: Row) -> tuple[Settings, methods.Method, dict[str, Any]]:
         try:
             settings = row.settings(self.base)
             settings = dataclasses.replace(settings, method=store.one_name(settings.method))
-            return settings, pipeline.stored_settings(settings)
+            method = methods.build(settings)
+            return settings, method, pipeline.stored_settings(settings, method)
         except InputError as error:
             raise InputError(f"row {row.label!r}: {error}") from None
 
-    def _job(self, settings: Settings, stored: dict[str, Any]) -> Job:
-        checkpoint, method = self._resolve(settings.model, settings.revision), methods.build(settings)
+    def _job(self, settings: Settings, method: methods.Method, stored: dict[str, Any]) -> Job:
+        checkpoint = self._resolve(settings.model, settings.revision)
         code = methods.code_digest(settings.method)
-        searched = pipeline.searched_model(settings, checkpoint)
+        searched = pipeline.searched_model(settings, method, checkpoint)
         samples, size = self._samples(method.wants_picture, settings.target_image)
         key = store.digest(stored | {"passes": None}, searched.revision, code, samples)
         found = store.find(self.runs, RunInfo(settings=stored, model=searched, method_code=code), samples)
@@ -131,11 +134,8 @@ class Plan:
         # The smallest budget is found by halving, and each budget tried may take all the passes.
         halvings = max(grey_levels(float(settings.epsilon)) - 1, 0).bit_length() if settings.smallest_epsilon else 0
         passes, path = method.passes(settings) * (1 + halvings), found.path if found else self.out / f"{name}-{key}"
-        job = Job(key, settings, checkpoint, searched, passes, size, path, found)
-        try:
-            method.require(checkpoint.family)
-        except InputError as error:
-            job.refusal = f"{settings.method} cannot run on {checkpoint.name}: {error}"
+        refusal = pipeline.refusal(settings, method, checkpoint)
+        job = Job(key, settings, checkpoint, searched, passes, size, path, found, refusal)
         return self._jobs.setdefault(key, job)
 
     def _identify_samples(self, with_pictures: bool, target_image: str | None) -> tuple[str, int]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from coevo_jax.errors import InputError
-from coevo_jax.settings import Settings
+from coevo_jax.settings import Settings, option
 from coevo_jax.sweeps import paper
 from coevo_jax.sweeps.paper import Figures
 
@@ -29,8 +29,8 @@ _METHODS = {
     "PSO": "coevo-pso",
     "RCGA": "coevo",
     "CoEvoAttack": "coevo",
-    "no attack": "coevo",
 }
+_NO_SEARCH: dict[str, Any] = {"method": "pgd-box", "epsilon": 0, "step_size": None, "steps": 1, "passes": None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,12 +44,15 @@ class Row:
 
     def settings(self, base: Settings) -> Settings:
         """The row's checked settings. `base` is unchecked, so that a default step follows the row's budget."""
-        return dataclasses.replace(base, **self.changes).checked()
+        return dataclasses.replace(base, **(_NO_SEARCH if self.clean else self.changes)).checked()
 
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """One table, with its plot if it has one. `judges` come after the searched model."""
+    """One table, with its plot if it has one. `judges` come after the searched model.
+
+    `implied` names the settings in which its methods differ, so that one value for all would make the labels false.
+    """
 
     name: str
     title: str
@@ -58,11 +61,12 @@ class Study:
     judges: Sequence[str] = ()
     plot: Literal["tasks", "time", "budget"] | None = None
     notes: Sequence[str] = ()
+    implied: Sequence[str] = ()
 
     @property
     def varied(self) -> set[str]:
         """The settings that the rows fix."""
-        return {name for row in self.rows for name in row.changes}
+        return {name for row in self.rows for name in row.changes} | set(self.implied)
 
 
 def choose(names: Sequence[str], base: Settings, vary: Sequence[Sequence[str]]) -> list[Study]:
@@ -84,7 +88,7 @@ def choose(names: Sequence[str], base: Settings, vary: Sequence[Sequence[str]]) 
 def select(studies: Sequence[Study], wanted: Sequence[str]) -> list[Row]:
     """The rows that --rows names by number, label or method. Without a name, all of them."""
     named = [
-        (row, {str(number), _plain(row.label), "" if row.clean else _plain(row.changes.get("method", ""))} - {""})
+        (row, {str(number), _plain(row.label), _plain(row.changes.get("method", ""))} - {""})
         for study in studies
         for number, row in enumerate(study.rows, 1)
     ]
@@ -93,11 +97,6 @@ def select(studies: Sequence[Study], wanted: Sequence[str]) -> list[Row]:
             labels = "; ".join(dict.fromkeys(row.label for row, _ in named))
             raise InputError(f"--rows {word!r} is no row's number, label or method. The labels are: {labels}")
     return [row for row, names in named if not wanted or names & set(map(_plain, wanted))]
-
-
-def option(name: str) -> str:
-    """A setting's name on the command line."""
-    return f"--{name.replace('_', '-')}"
 
 
 def _plain(text: str) -> str:
@@ -113,7 +112,7 @@ def _method_rows(by_judge: Mapping[str, Mapping[str, Figures]]) -> list[Row]:
     return [
         Row(
             label,
-            {"method": _METHODS.get(label, label.lower())},
+            {} if label == "no attack" else {"method": _METHODS.get(label, label.lower())},
             {judge: table[label] for judge, table in by_judge.items()},
             clean=label == "no attack",
         )
@@ -192,7 +191,7 @@ _FIXED = {
         judges=paper.TRANSFER_JUDGES,
         notes=[_TRANSFER],
     ),
-    "ii": Study("table-II", "Table II: ablations", _method_rows({paper.SEARCHED: paper.TABLE_II})),
+    "ii": Study("table-II", "Table II: ablations", _method_rows({paper.SEARCHED: paper.TABLE_II}), implied=["region"]),
     "iii": Study("table-III", "Table III: population sizes", _population_rows(), "Populations"),
     "iv": Study("table-IV", "Table IV: the LoRA variant", _method_rows({paper.SEARCHED: paper.TABLE_IV})),
     "v": Study("table-V", "Table V: image-side optimisers", _method_rows({paper.SEARCHED: paper.TABLE_V})),

@@ -25,7 +25,7 @@ def print_plan(plan: Plan, jobs: Sequence[Job], clock: Clock) -> None:
         grid = _grid("", Column(study.heading, overflow="fold"), *figures, Column("Run", overflow="fold"))
         for number, row in enumerate(study.rows, 1):
             job = plan.job(row)
-            if row.clean or job.refusal:
+            if job.refusal or (row.clean and job.judges is None):
                 cells = ["", "", "", "cannot run" if job.refusal else "from any other row"]
             elif job.judges is None or job in counted:
                 cells = [f"{job.passes:,}", "", "", "shared, see above" if job in counted else "not chosen"]
