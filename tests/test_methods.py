@@ -10,19 +10,21 @@ import torch
 from torch.nn import functional
 from transformers.loss.loss_for_object_detection import generalized_box_iou, sigmoid_focal_loss
 
-from coevo_jax import InputError, Settings, attack, checkpoints, demo, makers, methods
+from coevo_jax import InputError, Settings, attack, checkpoints, demo, load_model, makers, methods
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.engine import geometry, programs
 from coevo_jax.makers.features import detections, image_features, text_vector
+from coevo_jax.objectives import Alignment, Craft, Lora, MatchCaption, MatchPicture, MixNames, TaskLoss
 from coevo_jax.objectives.lora import adapted_layers
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.names import COCO_NAMES
-from tests.searches import PHOTO, change_of, outside, sample
+from coevo_jax.search import De, Pso, SignStep
+from tests.searches import PHOTO, Searcher, change_of, outside, sample
 
 SAMPLE = sample(target_image=demo.PHOTOGRAPH.resolve())
-WHOLE = {"pgd", "coevo-nobox", "mf-it", "mf-ii", "mix-attack", "tlm-od", "tlm-rc", "tlm-ol"}
+WHOLE = {"pgd", "coevo-nobox", "mf-it", "mf-ii", "mix-attack", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol"}
 ON_OWLVIT = [name for name in methods.METHODS if name not in ("tlm-ic", "attack-bard", "joint")]
 PICTURE = PHOTO[::-1, ::-1].copy()  # Searched, so that the target's picture is another.
 
@@ -41,6 +43,51 @@ def test_every_method_keeps_its_budget_region_and_passes_and_gives_its_own_image
         assert log.fitness > log.clean_fitness, name
         assert log.passes == (120 if name == "mf-ii" else 119), name
     assert len({changed.tobytes() for changed, _ in results.values()}) == len(results)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name == "tlm-ic" else pytest.param(name, marks=pytest.mark.slow)
+        for name in ("tlm-ic", "coevo-lora", "craft", "mf-it", "mf-ii", "mix-attack")
+    ],
+)
+def test_so_do_these_on_florence2(name, tiny_florence2):
+    settings = Settings(method=name, epsilon="8/255", steps=6, population=3).checked()
+    loaded = load_model(tiny_florence2, language=name == "tlm-ic")
+    one = Searcher(*loaded, settings, jax.devices()[:1])
+    changed, log = one.search(SAMPLE, PICTURE)
+    change = change_of(changed, PICTURE)
+    assert change.max() == 8
+    assert outside(change, SAMPLE.box).any() == (name in WHOLE)
+    assert log.fitness > log.clean_fitness
+    assert log.passes == one.method.passes(settings)
+
+
+def test_each_method_differs_from_the_papers_where_it_is_meant_to():
+    """The paper's is written as the parts' defaults, which ties those to the settings'."""
+    paper, plain = methods.Method(), Alignment(text=None)
+    alone = paper.replace(population=1, operator=None)
+    whole, pgd = alone.replace(region="whole"), alone.replace(loss=plain, step=SignStep(momentum=0.0))
+    expected = {
+        "coevo": paper,
+        "pgd": pgd.replace(region="whole"),
+        "pgd-box": pgd,
+        "text-ec": alone,
+        "image-ec": paper.replace(loss=plain),
+        "coevo-nobox": paper.replace(region="whole"),
+        "coevo-de": paper.replace(operator=De()),
+        "coevo-pso": paper.replace(operator=Pso()),
+        "coevo-lora": paper.replace(loss=Lora()),
+        "craft": alone.replace(loss=Craft(), step=SignStep(momentum=0.0, final=1.0)),
+        "mf-it": whole.replace(loss=MatchCaption()),
+        "mf-ii": whole.replace(loss=MatchPicture()),
+        "mix-attack": whole.replace(loss=MixNames()),
+        "attack-bard": whole.replace(loss=TaskLoss("ic")),
+        **{f"tlm-{task}": whole.replace(loss=TaskLoss(task)) for task in ("ic", "od", "rc", "ol")},
+    }
+    built = {name: methods.build(Settings(method=name).checked()) for name in methods.METHODS if name != "joint"}
+    assert built == expected
 
 
 def test_each_reported_fitness_is_the_loss_as_written_in_pytorch(results, tiny_owlvit):

@@ -13,6 +13,7 @@ from coevo_jax.objectives.scene import Scene
 from coevo_jax.search import checks, pytree
 
 Vector = Float[Array, " width"]
+FAR = 1e4  # A logit beyond any other. Infinity would make NaN gradients.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Loss:
     def evaluate(self, look: Look, model: Encoder, goal: Any, state: Any) -> tuple[Array, Array]:
         """The loss under `state`, and the fitness. `look(model)` makes the pass; call it once."""
         view = look(model)
+        # What the loss and the fitness share is traced twice, and the compiler merges it.
         return checks.scalar(self, "the loss", self(view, goal)), self.fitness(view, goal)
 
     def update(self, state: Any, gradient: Any) -> Any:

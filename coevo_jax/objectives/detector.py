@@ -11,14 +11,13 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from coevo_jax.judges.thresholds import MIN_REGION_IOU, MIN_SCORE
-from coevo_jax.objectives.base import View
+from coevo_jax.objectives.base import FAR, View
 from coevo_jax.objectives.scene import Scene
 from coevo_jax.scoring.rules import MIN_IOU, role
 from coevo_jax.search import pytree
 
 SOURCE, TARGET = 0, 1  # Their places among a scene's categories.
 _SEEN = math.log(MIN_SCORE / (1 - MIN_SCORE))
-_FAR = 1e4  # A logit beyond any other. Infinity would make NaN gradients.
 _FOCAL = {"alpha": 0.3, "gamma": 2.0}  # As in OWL-ViT's training.
 Boxes = Float[Array, "tokens 4"]
 
@@ -53,7 +52,7 @@ class Queries:
         logits, boxes = self.ask(view)
 
         def best(names: Any) -> Array:
-            return jnp.where(names, logits, -_FAR).max(axis=1)
+            return jnp.where(names, logits, -FAR).max(axis=1)
 
         # The logarithm keeps a box that is far too small worth growing.
         overlap = jnp.log(overlaps(boxes, self.region)[0] + 1e-3)
@@ -64,9 +63,9 @@ class Queries:
             fits[:, None],
             anchor - _SEEN,
             # OD and OL: any token that ranks above it for the target fits the box too.
-            jnp.where(itself, _FAR, jnp.maximum(anchor - best(self.targets), fits)),
+            jnp.where(itself, FAR, jnp.maximum(anchor - best(self.targets), fits)),
             # RC: no other name beats it on a token over the box, its own included.
-            jnp.maximum(anchor - rival, jnp.where(itself, -_FAR, jnp.maximum(-beside, target - rival))),
+            jnp.maximum(anchor - rival, jnp.where(itself, -FAR, jnp.maximum(-beside, target - rival))),
             # OD: no token reports the source.
             (jnp.maximum(_SEEN, best(~self.sources)) - source)[None],
             # OL: the source's query finds no token that fits the box.
@@ -91,7 +90,7 @@ class Detections:
         """From the clean image."""
         logits, boxes = queries.ask(clean)
         anchor = overlaps(boxes, queries.region)[0].argmax()
-        labels = jnp.where(queries.distinct, logits, -_FAR).argmax(axis=1)
+        labels = jnp.where(queries.distinct, logits, -FAR).argmax(axis=1)
         labels = jnp.where(
             logits.max(axis=1) < _SEEN, -1, jnp.where(jnp.asarray(queries.sources)[labels], TARGET, labels)
         )

@@ -15,8 +15,7 @@ from jaxtyping import Bool, Float, Int
 from coevo_jax.errors import InputError
 from coevo_jax.judges import florence2_text as text
 from coevo_jax.judges.thresholds import MAX_LENGTH, MOST_STARTS
-from coevo_jax.models.tokens import NameTokenizer
-from coevo_jax.objectives.base import View
+from coevo_jax.objectives.base import FAR, View
 from coevo_jax.objectives.scene import Scene
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.rules import MIN_IOU, role
@@ -26,7 +25,6 @@ _BINS, _SHORTEST = text.BINS, 16
 # As shares of the box's side: edges that all lie within _NEAR give an IoU of 0.6 or more, one beyond _OFF gives less.
 _NEAR, _OFF = 0.1, 1 / MIN_IOU - 1
 _SILENCE = 2.0  # An empty answer must win by this much to beat one 16 times as long on mean log-probability.
-_FAR = 1e4
 Token = tuple[int, int, int]  # The id that is fed back, and the lowest and the highest that would do as well.
 
 
@@ -54,7 +52,7 @@ class Dialogue:
     @classmethod
     def for_task(cls, scene: Scene, task: str) -> Self:
         """One task's whole answer, as the model was trained to give it."""
-        script = _Script(scene, scene.tokenizer)
+        script = _Script(scene)
         target = scene.sample.target
         answer = script.words(scene.caption) if task == "ic" else script.words(target) + script.box(0)
         answer = script.detections(0, 0) if task == "od" else answer
@@ -63,7 +61,7 @@ class Dialogue:
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
         """As much of the four answers as the strict rules read, and last the source's query with the box."""
-        script, source, target = _Script(scene, scene.tokenizer), scene.sample.source, scene.sample.target
+        script, source, target = _Script(scene), scene.sample.source, scene.sample.target
         caption = scene.caption if role(scene.caption, scene.sample) == "target" else scene.template
         name, box = script.words(target), script.box(_NEAR)
         answers = {
@@ -80,7 +78,7 @@ class Dialogue:
 
     @classmethod
     def _of(cls, script: "_Script", exchanges: Sequence[tuple[list[int], list[Token]]]) -> Self:
-        start, end, room = script.special("<s>"), script.special("</s>"), script.tokenizer.positions
+        start, end, room = script.special("<s>"), script.special("</s>"), script.scene.tokenizer.positions
         asked, said = (max(map(len, parts)) for parts in zip(*exchanges, strict=True))
         if max(script.scene.tokens + 1 + asked, said + 1) > room:
             raise InputError(f"the names or the caption are too long for the language model's {room} positions")
@@ -104,7 +102,7 @@ class Dialogue:
         """Teacher-forced, from one pass of the tower. Rows that were never trained are out, as for the judge."""
         model: Any = view.model
         logits = model.logits(view.hidden, self.prompts, self.real, self.said)
-        return jnp.where(jnp.arange(logits.shape[-1]) < self.words, logits, -_FAR)
+        return jnp.where(jnp.arange(logits.shape[-1]) < self.words, logits, -FAR)
 
     def loss(self, view: View) -> Array:
         """The mean negative log-likelihood of the wanted tokens."""
@@ -120,15 +118,13 @@ class Dialogue:
         logits = self.logits(view)
         ids = jnp.arange(logits.shape[-1])
         banned = (jnp.cumsum(self.said == self.start, axis=1) == MOST_STARTS)[..., None] & (ids == self.start)
-        logits = jnp.where(banned, -_FAR, logits)
+        logits = jnp.where(banned, -FAR, logits)
 
         def wins(logits: Array, wanted: Array) -> Array:
-            return jnp.where(wanted, logits, -_FAR).max(axis=-1) - jax.nn.logsumexp(
-                jnp.where(wanted, -_FAR, logits), -1
-            )
+            return jnp.where(wanted, logits, -FAR).max(axis=-1) - jax.nn.logsumexp(jnp.where(wanted, -FAR, logits), -1)
 
         allowed = (ids >= self.lowest[..., None]) & (ids <= self.highest[..., None])
-        answers = jnp.where(self.counted[:-1], wins(logits[:-1], allowed[:-1]), _FAR)
+        answers = jnp.where(self.counted[:-1], wins(logits[:-1], allowed[:-1]), FAR)
         # A beam search ranks by the mean log-probability, so doubt anywhere in an answer favours a longer one.
         answers -= jax.nn.softplus(-answers).sum(axis=1, keepdims=True)
 
@@ -139,10 +135,10 @@ class Dialogue:
         )
         opening, edges = counted & (first == self.start), counted & (first >= self.location)
         formed = wins(logits[-1], jnp.where(edges[:, None], locations, allowed[-1]))
-        off = wins(logits[-1], locations & ~allowed[-1]).max(where=edges, initial=-_FAR)
-        elsewhere = jnp.minimum(formed.min(where=counted, initial=_FAR), off)
+        off = wins(logits[-1], locations & ~allowed[-1]).max(where=edges, initial=-FAR)
+        elsewhere = jnp.minimum(formed.min(where=counted, initial=FAR), off)
         silent = jnp.minimum(
-            formed.min(where=opening, initial=_FAR), wins(logits[-1, 1 + opening.sum()], ids == self.end)
+            formed.min(where=opening, initial=FAR), wins(logits[-1, 1 + opening.sum()], ids == self.end)
         )
         return [*answers[:, None], jnp.maximum(elsewhere, silent - _SILENCE).reshape(1, 1)]
 
@@ -150,10 +146,9 @@ class Dialogue:
 @dataclasses.dataclass(frozen=True)
 class _Script:
     scene: Scene
-    tokenizer: NameTokenizer
 
     def special(self, token: str) -> int:
-        return self.tokenizer.special(token)
+        return int(self.scene.tokenizer.special(token))
 
     @property
     def end(self) -> Token:
@@ -164,14 +159,15 @@ class _Script:
         return self.scene.say(self.prompt("od", ""))
 
     def words(self, words: str) -> list[Token]:
-        return [(token, token, token) for token in self.tokenizer.text(words)]
+        return [(token, token, token) for token in self.scene.tokenizer.text(words)]
 
     def prompt(self, task: str, name: str) -> list[int]:
+        encode = self.scene.tokenizer.text
         if task == "rc":
             before, *marks, after = re.split("(<loc_[0-9]+>)", text.name_region(self.scene.question))
-            ids = [*self.tokenizer.text(before), *map(self.special, marks[::2]), *self.tokenizer.text(after)]
+            ids = [*encode(before), *map(self.special, marks[::2]), *encode(after)]
         else:
-            ids = self.tokenizer.text({"ic": text.CAPTION, "od": text.DETECT, "ol": text.locate(name)}[task])
+            ids = encode({"ic": text.CAPTION, "od": text.DETECT, "ol": text.locate(name)}[task])
         return [self.special("<s>"), *ids, self.special("</s>")]
 
     def box(self, slack: float, corners: Sequence[float] | None = None) -> list[Token]:
@@ -188,7 +184,7 @@ class _Script:
         """
         sample, region = self.scene.sample, text.region_bins(self.scene.question)
         entries = {sample.target: self.words(sample.target) + self.box(slack)}
-        room = min(MAX_LENGTH, self.tokenizer.positions) - 2 - MOST_STARTS  # Beside the start and end tokens.
+        room = min(MAX_LENGTH, self.scene.tokenizer.positions) - 2 - MOST_STARTS  # Beside the start and end tokens.
         for found in text.parse_boxes(self.detected, _BINS, _BINS).detections:
             more = ([] if found.label in entries else self.words(found.label)) + self.box(others_slack, found.box)
             bystander = role(found.label, sample) == "other" and iou(found.box, region) < MIN_IOU

@@ -68,8 +68,7 @@ class Joint(Loss):
             attention.damping = nnx.data(1 - (1 - self.attention) * state)
         for mlp in parts(model.tower, Mlp):
             mlp.damping = nnx.data(1 - (1 - self.mlp) * state)
-        view = look(model)
-        return self(view, goal), self.fitness(view, goal)
+        return super().evaluate(look, model, goal, state)
 
     def fitness(self, view: View, goal: Queries | Dialogue) -> Array:
         worst = jnp.broadcast_arrays(*(cases.min(axis=1) for cases in goal.margins(view, self.box_weight)))
