@@ -84,7 +84,7 @@ class Plan:
     def choose(self, rows: Sequence[Row]) -> list[Job]:
         """The runs for these rows, in order. Refuses whatever would stop one of them later."""
         wanted = set(map(id, rows))
-        jobs: list[Job] = []
+        needed: list[Job] = []
         for study in self.studies:
             able = [(row, self.job(row)) for row in study.rows if id(row) in wanted and not self.job(row).refusal]
             # Any run of all the samples judges their clean images too.
@@ -92,7 +92,8 @@ class Plan:
             for row, job in able:
                 if not (row.clean and covered):
                     job.judges = list(dict.fromkeys([*(job.judges or ()), *self.judges(study, job)]))
-                    jobs += [job] * (job not in jobs)
+                    needed.append(job)
+        jobs = list(dict.fromkeys(needed))
         if not jobs:
             raise InputError(self.job(rows[0]).refusal)
         for job in jobs:
