@@ -19,7 +19,7 @@ from coevo_jax.models import store
 from coevo_jax.models.tokens import NameTokenizer
 
 TOLERANCE = 1e-4
-_NAME = "hot dog"
+_NAME = "tv set"  # Short enough for OWL-ViT's 16 positions even at a token a letter, as with random weights.
 _TIED = ("embed_tokens.weight", "lm_head.weight")
 
 
