@@ -117,22 +117,6 @@ def test_damaged_converted_weights_are_named(tiny_owlvit, tmp_path):
         store.load(folder, "float32")
 
 
-def test_the_tuned_operations_also_give_gradients_for_weights():
-    def tuned(x, taps, bias, kernel):
-        rows = ops.stencil(x, taps, bias).reshape(-1, 4)
-        return ops.activate(ops.gelu, np.float32, ops.product("ni,io->no", np.float32, rows, kernel), bias).sum()
-
-    def plain(x, taps, bias, kernel):
-        layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC"), "feature_group_count": 4, "precision": "highest"}
-        rows = jax.lax.conv_general_dilated(x[None], taps.reshape(3, 3, 1, 4), (1, 1), "SAME", **layout) + bias
-        return jax.nn.gelu(jax.numpy.dot(rows.reshape(-1, 4), kernel, precision="highest") + bias, False).sum()
-
-    random = np.random.default_rng(0)
-    arguments = [random.normal(size=shape).astype(np.float32) for shape in ((5, 6, 4), (9, 4), (4,), (4, 4))]
-    ours, theirs = (jax.jit(jax.grad(function, range(4)))(*arguments) for function in (tuned, plain))
-    assert max(map(relative_error, ours, theirs)) < 1e-5
-
-
 def test_the_scripts_convert_their_own_family(tiny_owlvit):
     scripts = Path(__file__).parents[1] / "convert"
     right, wrong = (

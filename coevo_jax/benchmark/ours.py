@@ -64,7 +64,8 @@ class Timer:
         # Constant operands would let a GPU run cooler, and so faster, than it can on real ones.
         a, b = (jax.random.normal(jax.random.key(0), shape) for shape in ((rows, inner), (inner, columns)))
         a, b, dtype = a.astype(self.precision), b.astype(self.precision), jnp.dtype(self.precision)
-        product = jax.jit(lambda a, b: ops.product("ni,io->no", dtype, a, b))
+        result = jnp.float32 if self.searcher.device.platform == "cpu" else dtype  # As the device writes it.
+        product = jax.jit(lambda a, b: ops.product("ni,io->no", dtype, a, b).astype(result))
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
 
 

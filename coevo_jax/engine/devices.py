@@ -37,6 +37,11 @@ def precision(asked: str, device: Any) -> str:
     return "bfloat16" if gains else "float32"
 
 
+def compiler_options(device: Any) -> dict[str, Any]:
+    """For the search's program. XLA's own loops would use only half the width of AVX-512."""
+    return {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else {}
+
+
 def memory_limit(device: Any) -> int:
     """The bytes that JAX may use on the device."""
     return int((device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total)

@@ -177,7 +177,8 @@ class Searcher:
             lanes, batching = (chunk, Batching(1)) if self._shares else (1, Batching(chunk, self.mesh))
             state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), job.blank)
             arguments = ([state] * lanes, self.model, [job.task] * lanes)
-            self._programs[shapes] = programs.evolve.lower(*arguments, batching=batching, length=self.length).compile()
+            lowered = programs.evolve.lower(*arguments, batching=batching, length=self.length)
+            self._programs[shapes] = lowered.compile(devices.compiler_options(self.device))
         return self._programs[shapes]
 
     @property

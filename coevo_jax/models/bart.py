@@ -79,7 +79,7 @@ class Bart(nnx.Module):
         self.encoder, self.decoder = Stack(weights, config, "encoder"), Stack(weights, config, "decoder")
         self.scale = config["d_model"] ** 0.5 if config["scale_embedding"] else 1.0
         words = weights["shared.weight"]
-        self.head = Linear(Affine(words.T, np.zeros(len(words), np.float32)), weights)
+        self.head = Linear(Affine(words.T, np.zeros(len(words), np.float32)), weights, exact=True)
 
     def __call__(
         self,
@@ -110,7 +110,7 @@ class Bart(nnx.Module):
         encoded, seen = self._encode(words, image, prompt[None], real[None])
         layers, end, length = list(self.decoder.layers), said[0], len(said)
         across = [layer.across.remember(encoded) for layer in layers if layer.across]
-        blank = jnp.zeros((len(across[0][0]), length, across[0][0].shape[-1]))
+        blank = jnp.zeros((len(across[0][0]), length, across[0][0].shape[-1]), across[0][0].dtype)
 
         def step(carry: Any) -> Any:
             place, said, memories = carry

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from coevo_jax.models import ops
+from coevo_jax.models import ops, storage
 from coevo_jax.models.encoder import Cells
 from coevo_jax.models.layers import Attention, Grid, LayerNorm, Linear, Mlp, PatchConv, Standardise, apply, first_conv
 from coevo_jax.models.weights import Weights
@@ -64,7 +64,7 @@ class ChannelAttention(nnx.Module):
 
     def _directly(self, x: Array) -> Array:
         q, k, v = (self._grouped(layer(x)).swapaxes(0, 1) for layer in (self.q, self.k, self.v))
-        mixing = jax.nn.softmax(self._product("gni,gnj->gij", q, k))
+        mixing = jax.nn.softmax(self._product("gni,gnj->gij", q, k, exact=True))
         return self.out(self._product("gnj,gij->gni", v, mixing).swapaxes(0, 1).reshape(x.shape))
 
     def _by_gram(self, x: Array) -> Array:
@@ -72,15 +72,17 @@ class ChannelAttention(nnx.Module):
 
         The logits need only the tokens' mean and Gram matrix. Values, mixing and output then make one matrix.
         """
-        mean = x.mean(axis=0)
-        x = x - mean  # Centred, the Gram matrix loses less to rounding.
+        wide = storage.cast(x, jnp.float32)
+        mean = wide.mean(axis=0)
+        x = storage.cast(wide - mean, x.dtype)  # Centred, the Gram matrix loses less to rounding.
         q_mean, k_mean, v_mean = (
             # In float32: the means' rounding would not average out over the tokens.
             self._grouped((mean[:, None] * layer.kernel).sum(axis=0) + layer.bias)
             for layer in (self.q, self.k, self.v)
         )
-        gram_q = self._product("ab,bc->ac", ops.gram(self.q.kernel.dtype, x), self.q.kernel, self.q.transposed)
-        logits = self._product("gai,gaj->gij", *(self._grouped(m).swapaxes(0, 1) for m in (gram_q, self.k.kernel)))
+        gram_q = self._product("ab,bc->ac", ops.gram(x), self.q.kernel)
+        by_group = (self._grouped(m).swapaxes(0, 1) for m in (gram_q, self.k.kernel))
+        logits = self._product("gai,gaj->gij", *by_group, exact=True)
         mixing = jax.nn.softmax(logits + len(x) * q_mean[:, :, None] * k_mean[:, None, :])
         out = self.out.kernel.reshape(self.groups, -1, x.shape[-1])
         mixed_out = self._product("gij,gio->gjo", mixing, out).reshape(self.out.kernel.shape)
@@ -90,8 +92,8 @@ class ChannelAttention(nnx.Module):
     def _grouped(self, x: Any) -> Array:
         return x.reshape(*x.shape[:-1], self.groups, -1)
 
-    def _product(self, spec: str, *operands: Any) -> Array:
-        return ops.product(spec, self.q.kernel.dtype, *operands)
+    def _product(self, spec: str, *operands: Any, exact: bool = False) -> Array:
+        return ops.product(spec, self.q.kernel.dtype, *operands, exact)
 
 
 class Block(nnx.Module):

@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from coevo_jax.models import ops
+from coevo_jax.models import ops, storage
 from coevo_jax.models.weights import Affine, Weights
 
 Part = TypeVar("Part")
@@ -42,11 +42,14 @@ def _damped(x: Array, share: Array | None) -> Array:
 
 
 class Linear(nnx.Module):
-    """An affine map along the last axis. An `adapter`, two thin matrices, adds their product to the kernel."""
+    """An affine map along the last axis. An `adapter`, two thin matrices, adds their product to the kernel.
 
-    def __init__(self, affine: Affine, weights: Weights) -> None:
+    `exact` is as in `ops.product`.
+    """
+
+    def __init__(self, affine: Affine, weights: Weights, exact: bool = False) -> None:
+        self.exact = exact
         self.kernel = np.ascontiguousarray(affine.kernel, weights.dtype)
-        self.transposed = nnx.data(np.ascontiguousarray(self.kernel.T) if weights.transposes else None)
         self.bias = affine.bias
         self.adapter: tuple[Array, Array] | None = nnx.data(None)
 
@@ -56,7 +59,7 @@ class Linear(nnx.Module):
     def times(self, x: Array) -> Tokens:
         """The rows of `x` times the kernel, without the bias."""
         rows, product = x.reshape(-1, x.shape[-1]), functools.partial(ops.product, "ni,io->no", self.kernel.dtype)
-        result = product(rows, self.kernel, self.transposed)
+        result = product(rows, self.kernel, self.exact)
         return result if self.adapter is None else result + functools.reduce(product, self.adapter, rows)
 
 
@@ -71,10 +74,10 @@ class Standardise(nnx.Module):
 
 
 class LayerNorm(Standardise):
-    """A whole layer norm."""
+    """A whole layer norm, in float32."""
 
     def __init__(self, weights: Weights, epsilon: float = 1e-5) -> None:
-        super().__init__(weights, epsilon)
+        super().__init__(dataclasses.replace(weights, dtype=np.float32), epsilon)
         self.scale, self.shift = weights["weight"], weights["bias"]
 
     def __call__(self, x: Array) -> Array:
@@ -85,6 +88,11 @@ class Mlp(nnx.Module):
     """Two linear layers around an activation. `damping` is the share of the gradient that it passes back."""
 
     def __init__(self, first: Affine, second: Affine, activation: str, weights: Weights) -> None:
+        if weights.on_cpu and len(first.bias) % 2048 == 0:
+            # Rows of such a length fall on the same few cache sets. The added units are zero, and nothing reads them.
+            more = (0, 32)
+            first = Affine(np.pad(first.kernel, ((0, 0), more)), np.pad(first.bias, more))
+            second = Affine(np.pad(second.kernel, (more, (0, 0))), second.bias)
         self.first, self.second = Linear(first, weights), Linear(second, weights)
         self.activation = ops.ACTIVATIONS[activation]
         self.damping: Array | None = nnx.data(None)
@@ -111,6 +119,7 @@ class Attention(nnx.Module):
         return self.read(queries, *self.keys_and_values(context), mask)
 
     def _by_head(self, x: Array) -> Array:
+        x = storage.cast(x, self.q.kernel.dtype)
         x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
         return x.reshape(-1, *x.shape[2:])
 
@@ -123,7 +132,7 @@ class Attention(nnx.Module):
         q = self._by_head(_damped(self.q(queries), self.damping))
         if mask is not None and mask.ndim == 3:
             mask = jnp.repeat(mask, self.heads, axis=0)
-        out = ops.attend(self.q.kernel.dtype, q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))
+        out = ops.attend(q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))
         return self.out(out.reshape(-1, self.heads, *out.shape[1:]).swapaxes(1, 2).reshape(queries.shape))
 
 
@@ -156,4 +165,4 @@ class PatchConv(nnx.Module):
 
 def first_conv(weights: Weights, stride: int, padding: int) -> PatchConv:
     """The layer that reads pixels. It stays float32: bfloat16 cannot hold a step of a fifth of a grey level."""
-    return PatchConv(dataclasses.replace(weights, dtype=np.float32, transposes=False), stride, padding)
+    return PatchConv(dataclasses.replace(weights, dtype=np.float32), stride, padding)

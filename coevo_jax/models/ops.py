@@ -1,8 +1,9 @@
 """The operations that the ports spend their time in, with backward passes written to move little memory.
 
-Products take their operands in the compute type and give float32. Everything between products is float32; only what
-the backward pass keeps is held in the compute type. Every rule also gives the gradient for the weights, which the
-compiler drops unless an adapter asks for it.
+Products take their operands in the compute type, sum in float32 and return float32; `product` says when that has been
+rounded. Other arithmetic is float32 too. What only products read, and what the backward pass keeps, is held in the
+compute type. Every rule also gives the gradient for the weights, which the compiler drops unless an adapter asks for
+it.
 """
 
 import functools
@@ -13,106 +14,94 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 
+from coevo_jax.models.storage import apart, cast, converted, transposed
 
-def _apart(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Keep XLA's CPU backend from fusing `function` with its neighbours, so that its inputs and result are stored.
-
-    Otherwise it copies the whole chain of cheap operations along the residual stream into each of their users, and
-    DaViT runs fifteen times slower. That backend drops `optimization_barrier` before it fuses, but respects a call.
-    """
-    compiled = jax.jit(function)
-
-    def called(*arrays: Array) -> Array:
-        return set_xla_metadata(compiled(*arrays), inlineable="false")
-
-    return lambda *arrays: jax.lax.platform_dependent(*arrays, cpu=called, default=compiled)
+_ONE_TILE = 8192  # Results up to this size are not split among a CPU's cores.
 
 
-_transposed = _apart(lambda x: x.swapaxes(-1, -2))
-# Without the barrier, XLA may drop a conversion that the backward pass undoes, and keep the float32 array.
-_halved = _apart(lambda x: jax.lax.optimization_barrier(x.astype(jnp.bfloat16)))
+def _wide(x: Array) -> Array:
+    return x.astype(jnp.float32)
 
 
-def _kept(x: Array, dtype: DTypeLike) -> Array:
-    """`x` in the compute type, converted now and not when the backward pass reads it."""
-    return x if x.dtype == dtype else _halved(x)
-
-
-def _einsum(spec: str, a: Array, b: Array) -> Array:
-    """A matrix product on the last two axes, in any orientation, with a float32 result."""
+def _einsum(spec: str, a: Array, b: Array, exact: bool = False) -> Array:
+    """A matrix product on the last two axes, in any orientation."""
     left, right, out = spec.replace("->", ",").split(",")
     if out[-2] not in left:
         a, b, left, right = b, a, right, left
     if left[-1] in out:
         # The CPU's fast kernels, the only ones for bfloat16, cannot sum over the rows of their left operand.
-        a, left = _transposed(a), left[:-2] + left[-1] + left[-2]
+        a, left = transposed(a), left[:-2] + left[-1] + left[-2]
     # Left to itself, a float32 product is TF32 on a GPU and bfloat16 on a TPU.
     precision = "highest" if a.dtype == jnp.float32 else "default"
-    return jnp.einsum(f"{left},{right}->{out}", a, b, precision=precision, preferred_element_type=jnp.float32)
+
+    def through(dtype: DTypeLike) -> Array:
+        return _wide(jnp.einsum(f"{left},{right}->{out}", a, b, precision=precision, preferred_element_type=dtype))
+
+    if exact or a.dtype == jnp.float32:
+        return through(jnp.float32)
+    # Those kernels also write only float32.
+    return jax.lax.platform_dependent(cpu=lambda: through(jnp.float32), default=lambda: through(a.dtype))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def product(spec: str, dtype: DTypeLike, a: Array, b: Array, b_again: Array | None = None) -> Array:
-    """A matrix product, written as for `einsum`, in `dtype` both ways. `b_again` is `b` stored transposed."""
-    return _einsum(spec, a.astype(dtype), b.astype(dtype))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 4))
+def product(spec: str, dtype: DTypeLike, a: Array, b: Array, exact: bool = False) -> Array:
+    """A matrix product, written as for `einsum`, in `dtype` both ways.
+
+    An accelerator writes the result in `dtype` too, which halves its memory traffic, unless it must be `exact`.
+    """
+    return _product_forward(spec, dtype, a, b, exact)[0]
 
 
-def _product_forward(spec: str, dtype: DTypeLike, a: Array, b: Array, b_again: Array | None) -> tuple[Array, Any]:
-    kept_a, kept_b = a.astype(dtype), b.astype(dtype)
-    return _einsum(spec, kept_a, kept_b), (kept_a, kept_b, b_again, jnp.zeros((), a.dtype), jnp.zeros((), b.dtype))
+def _product_forward(spec: str, dtype: DTypeLike, a: Array, b: Array, exact: bool) -> tuple[Array, Any]:
+    kept_a, kept_b = cast(a, dtype), cast(b, dtype)
+    return _einsum(spec, kept_a, kept_b, exact), (kept_a, kept_b, jnp.zeros((), a.dtype), jnp.zeros((), b.dtype))
 
 
-def _product_backward(spec: str, dtype: DTypeLike, kept: Any, slope: Array) -> tuple[Array, Array, None]:
-    a, b, b_again, like_a, like_b = kept
+def _product_backward(spec: str, dtype: DTypeLike, exact: bool, kept: Any, slope: Array) -> tuple[Array, Array]:
+    a, b, like_a, like_b = kept
     left, right, out = spec.replace("->", ",").split(",")
-    slope = slope.astype(dtype)
-    if b_again is None:
-        for_a = _einsum(f"{out},{right}->{left}", slope, b)
-    else:
-        for_a = _einsum(f"{out},{right[::-1]}->{left}", slope, b_again)
-    return for_a.astype(like_a.dtype), _einsum(f"{left},{out}->{right}", a, slope).astype(like_b.dtype), None
+    slope = cast(slope, dtype)
+    for_a, for_b = _einsum(f"{out},{right}->{left}", slope, b), _einsum(f"{left},{out}->{right}", a, slope)
+    return cast(for_a, like_a.dtype), cast(for_b, like_b.dtype)
 
 
 product.defvjp(_product_forward, _product_backward)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def gram(dtype: DTypeLike, x: Array) -> Array:
+@jax.custom_vjp
+def gram(x: Array) -> Array:
     """`x.T @ x`, whose backward pass is one product, not two."""
-    return _gram_forward(dtype, x)[0]
+    return _einsum("ni,nj->ij", x, x)
 
 
-def _gram_forward(dtype: DTypeLike, x: Array) -> tuple[Array, Array]:
-    x = x.astype(dtype)
-    return _einsum("ni,nj->ij", x, x), x
+def _gram_backward(x: Array, slope: Array) -> tuple[Array]:
+    return (cast(_einsum("ni,ij->nj", x, cast(slope + slope.T, x.dtype)), x.dtype),)
 
 
-gram.defvjp(_gram_forward, lambda dtype, x, slope: (_einsum("ni,ij->nj", x, (slope + slope.T).astype(dtype)),))
+gram.defvjp(lambda x: (gram(x), x), _gram_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def standardise(epsilon: float, dtype: DTypeLike, x: Array) -> Array:
-    """Layer normalisation without its scale and shift."""
+    """Layer normalisation without its scale and shift, as `dtype`."""
     return _standardise_forward(epsilon, dtype, x)[0]
 
 
 def _standardise_forward(epsilon: float, dtype: DTypeLike, x: Array) -> tuple[Array, tuple[Array, Array]]:
     mean = x.mean(axis=-1, keepdims=True)
     scale = jax.lax.rsqrt(_variance(x, mean) + epsilon)
-    y = _rescaled(x, mean, scale)
-    return y, (_kept(y, dtype), scale)
+    y = apart(lambda x, mean, scale: cast((x - mean) * scale, dtype))(x, mean, scale)
+    return y, (y, scale)
 
 
 def _standardise_backward(epsilon: float, dtype: DTypeLike, kept: tuple[Array, Array], slope: Array) -> tuple[Array]:
-    y, scale = kept
+    y, scale, slope = map(_wide, (*kept, slope))
     return (scale * (slope - slope.mean(axis=-1, keepdims=True) - y * (slope * y).mean(axis=-1, keepdims=True)),)
 
 
-_variance = _apart(lambda x, mean: jnp.square(x - mean).mean(axis=-1, keepdims=True))
-_rescaled = _apart(lambda x, mean, scale: (x - mean) * scale)
+_variance = apart(lambda x, mean: jnp.square(x - mean).mean(axis=-1, keepdims=True))
 standardise.defvjp(_standardise_forward, _standardise_backward)
 
 
@@ -122,7 +111,7 @@ def damp(x: Array, share: Array) -> Array:
     return x
 
 
-damp.defvjp(lambda x, share: (x, share), lambda share, slope: (slope * share, None))
+damp.defvjp(lambda x, share: (x, share), lambda share, slope: (cast(slope * share, slope.dtype), None))
 
 
 def gelu(x: Array) -> Array:
@@ -145,65 +134,87 @@ def activate(function: Callable[[Array], Array], dtype: DTypeLike, x: Array, bia
 
 
 def _activate_backward(function: Callable[[Array], Array], dtype: DTypeLike, kept: Any, slope: Array) -> Any:
-    slope = _apart(lambda x, bias, slope: jax.jvp(function, (x + bias,), (slope,))[1])(*kept, slope)
+    def back(x: Array, bias: Array, slope: Array) -> Array:
+        return jax.jvp(function, (x + bias,), (slope,))[1]
+
+    x, bias = kept
+    # Where `x` is kept unrounded, XLA would find its terms in the forward pass and store them all.
+    slope = (apart(back) if dtype == jnp.float32 else back)(x, bias, slope)
     return slope, slope.sum(axis=0)
 
 
-activate.defvjp(lambda function, dtype, x, bias: (function(x + bias), (_kept(x, dtype), bias)), _activate_backward)
+activate.defvjp(lambda function, dtype, x, bias: (function(x + bias), (cast(x, dtype), bias)), _activate_backward)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def attend(dtype: DTypeLike, q: Array, k: Array, v: Array, bias: Array | None = None) -> Array:
-    """softmax(q k' + bias) v on [batch, tokens, width]. `q` is already scaled, and `bias` is a constant mask."""
-    return _attend_forward(dtype, q, k, v, bias)[0]
+@jax.custom_vjp
+def attend(q: Array, k: Array, v: Array, bias: Array | None = None) -> Array:
+    """softmax(q k' + bias) v on [batch, tokens, width], in their type. `q` is scaled, and `bias` is a constant mask."""
+    return apart(lambda q, k, v, bias: _mixed(_weights(q, k, bias), v))(q, k, v, bias)
 
 
-def _attend_forward(dtype: DTypeLike, q: Array, k: Array, v: Array, bias: Array | None) -> tuple[Array, Any]:
-    q, k, v = q.astype(dtype), k.astype(dtype), v.astype(dtype)
-    logits = _einsum("bqd,bkd->bqk", q, k)
+def _weights(q: Array, k: Array, bias: Array | None) -> Array:
+    logits = _einsum("bqd,bkd->bqk", q, k, exact=True)
     if bias is not None:
         logits += bias
     weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
-    # Dividing the small result, not the large weights, saves a pass over them.
-    scale = 1 / weights.sum(axis=-1, keepdims=True)
-    weights = weights.astype(dtype)
-    out = _einsum("bqk,bkd->bqd", weights, v) * scale
-    return out, (q, k, v, weights, scale, out.astype(dtype))
+    return converted(weights * (1 / weights.sum(axis=-1, keepdims=True)), q.dtype)
 
 
-def _attend_backward(dtype: DTypeLike, kept: Any, slope: Array) -> tuple[Array, Array, Array, None]:
-    q, k, v, weights, scale, out = kept
-    slope = (slope * scale).astype(dtype)
-    mean = (slope.astype(jnp.float32) * out).sum(axis=-1, keepdims=True)
-    for_logits = (weights * (_einsum("bqd,bkd->bqk", slope, v) - mean)).astype(dtype)
-    for_q = _einsum("bqk,bkd->bqd", for_logits, k)
-    for_k, for_v = (_transposed(_einsum("bqd,bqk->bdk", *pair)) for pair in ((q, for_logits), (slope, weights)))
-    return for_q, for_k, for_v, None
+def _mixed(a: Array, b: Array) -> Array:
+    x = _einsum("bij,bjk->bik", a, b)
+    if x[0].size > _ONE_TILE:
+        return cast(x, a.dtype)
+    # JAX 0.10 runs a batch of small products on one core, unless a reduction follows. This one changes nothing.
+    return jax.lax.platform_dependent(
+        x.astype(a.dtype), cpu=lambda x: jnp.minimum(x, x.max(axis=-1, keepdims=True)), default=lambda x: x
+    )
+
+
+def _attend_forward(q: Array, k: Array, v: Array, bias: Array | None) -> tuple[Array, Any]:
+    weights = apart(_weights)(q, k, bias)
+    out = apart(_mixed)(weights, v)
+    return out, (q, k, v, weights, out)
+
+
+@apart
+def _for_logits(weights: Array, v: Array, out: Array, slope: Array) -> Array:
+    mean = (_wide(slope) * out).sum(axis=-1, keepdims=True)
+    return (weights * (_einsum("bqd,bkd->bqk", slope, v) - mean)).astype(v.dtype)
+
+
+def _attend_backward(kept: Any, slope: Array) -> tuple[Array, Array, Array, None]:
+    q, k, v, weights, out = kept
+    for_logits, mixed = _for_logits(weights, v, out, slope), apart(_mixed)
+    for_k, for_v = (transposed(mixed(transposed(a), b)) for a, b in ((q, for_logits), (slope, weights)))
+    return mixed(for_logits, k), for_k, for_v, None
 
 
 attend.defvjp(_attend_forward, _attend_backward)
 
 
-def _shifts(x: Array) -> list[Array]:
-    height, width, _ = x.shape
-    padded = jnp.pad(x, ((1, 1), (1, 1), (0, 0)))
-    return [padded[i : i + height, j : j + width] for i in range(3) for j in range(3)]
+def _padded(x: Array) -> Array:
+    return jnp.pad(x, ((1, 1), (1, 1), (0, 0)))
 
 
-@_apart
-def _multiply_add(x: Array, taps: Array, bias: Array) -> Array:
-    return sum((shifted * taps[number] for number, shifted in enumerate(_shifts(x))), bias)
+def _shifts(padded: Array) -> list[Array]:
+    height, width, _ = padded.shape
+    return [padded[i : i + height - 2, j : j + width - 2] for i in range(3) for j in range(3)]
+
+
+@apart
+def _multiply_add(padded: Array, taps: Array, bias: Array) -> Array:
+    return sum((shifted * taps[number] for number, shifted in enumerate(_shifts(padded))), bias)
 
 
 @jax.custom_vjp
 def stencil(x: Array, taps: Array, bias: Array) -> Array:
     """A 3 x 3 depthwise convolution of [height, width, channels] as nine shifted multiply-adds."""
-    return _multiply_add(x, taps, bias)
+    return _multiply_add(_padded(x), taps, bias)  # Outside the call, the padding fuses with the sum that makes `x`.
 
 
 def _stencil_backward(kept: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
     x, taps = kept
-    for_taps = jnp.stack([(shifted * slope).sum(axis=(0, 1)) for shifted in _shifts(x)])
+    for_taps = jnp.stack([(shifted * slope).sum(axis=(0, 1)) for shifted in _shifts(_padded(x))])
     return stencil(slope, taps[::-1], jnp.zeros_like(taps[0])), for_taps, slope.sum(axis=(0, 1))
 
 

@@ -54,9 +54,7 @@ def build(
 
     Florence-2's language model, half of its weights, is built only with `language`.
     """
-    # XLA's fast bfloat16 product on a CPU wants the matrix in one orientation, so the backward pass gets a copy.
-    transposes = precision == "bfloat16" and jax.default_backend() == "cpu"
-    weights = Weights(tensors, jnp.dtype(precision), transposes)
+    weights = Weights(tensors, jnp.dtype(precision), jax.default_backend() == "cpu")
     return Florence2(weights, config, language) if family == "florence2" else OwlVit(weights, config)
 
 

@@ -36,12 +36,12 @@ class Weights:
     Attributes:
         tensors: Under the names and in the layouts of transformers.
         dtype: The type of the products' operands.
-        transposes: Whether each matrix is also stored transposed, for the backward pass.
+        on_cpu: Whether to shape the matrices for a processor's cache.
     """
 
     tensors: Mapping[str, np.ndarray]
     dtype: Any = np.float32
-    transposes: bool = False
+    on_cpu: bool = False
     prefix: str = ""
 
     def __truediv__(self, name: str) -> "Weights":
