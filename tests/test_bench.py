@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from unittest import mock
 
 import jax
 import numpy as np
@@ -14,8 +15,9 @@ from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import programs
 from coevo_jax.engine.searcher import Searcher
 from coevo_jax.errors import InputError
+from coevo_jax.makers import random_weights
 from coevo_jax.methods import METHODS
-from coevo_jax.models.conversion import relative_error
+from coevo_jax.models.conversion import Converter, relative_error
 from coevo_jax.settings import Settings
 from tests import commands
 
@@ -29,11 +31,18 @@ def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
     assert results["seconds_per_generation"] == min(results["timings"])
     assert results["speedup"] == results["peer"]["seconds_per_generation"] / results["seconds_per_generation"]
     assert [(point["population"], point["devices"]) for point in results["sweep"]] == [(4, 2)]
+    assert {probe["attention"] for probe in results["peer"]["probes"]} == {"sdpa", "plain"}
     assert results["versions"]["jax"] == jax.__version__
     assert "Speed-up" in done.stdout
     assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(InputError, match="never overwritten"):
         bench.command(bench.Arguments(json=tmp_path / "b.json"))
+
+
+def test_the_random_stand_in_for_owlvit_converts_with_its_true_text_length(tmp_path):
+    shape = random_weights.OWLVIT._replace(side=64, width=64, text_width=64, layers=1)
+    folder = random_weights.owlvit(shape).save(tmp_path / "random")
+    assert Converter(str(folder)).convert(str(tmp_path / "converted")) < 1e-4
 
 
 def test_the_peer_computes_what_we_do(tiny_owlvit):
@@ -45,24 +54,35 @@ def test_the_peer_computes_what_we_do(tiny_owlvit):
     delta[:240, :320] = np.random.default_rng(0).uniform(-0.1, 0.1, (240, 320, 3))
     differentiate = jax.jit(jax.value_and_grad(lambda objective, delta: objective(delta, ())[0], argnums=1))
     loss, gradient = differentiate(programs.OnSample(searcher.model, job.task), delta)
-    theirs = peer.gradient(torch.from_numpy(delta[:240, :320]).permute(2, 0, 1)[None], ("eager", 1))
+    theirs = peer.gradient(torch.from_numpy(delta[:240, :320]).permute(2, 0, 1)[None], ("eager", "plain", 1))
     assert loss.item() == pytest.approx(theirs[0].item(), abs=1e-5)
     assert relative_error(gradient[:240, :320], theirs[1][0].permute(1, 2, 0)) < 1e-4
 
-    peer.generations(("eager", 9), ("eager", 3), 4)
+    peer.generations(("eager", "plain", 9), ("eager", "sdpa", 3), 4)
     assert peer.best_loss.item() < loss
     assert peer.delta.shape == (9, 3, 240, 320)
     assert peer.delta.abs().max() <= 32 / 255 + 1e-7
 
 
+@pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
+def test_the_peer_switches_its_attention_from_one_call_to_the_next(model, request):
+    checkpoint = checkpoints.resolve(str(request.getfixturevalue(model)))
+    peer = Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    for attention in ("plain", "sdpa", "plain"):
+        with mock.patch("torch.nn.functional.scaled_dot_product_attention", wraps=sdpa) as watched:
+            peer.probe("measure", "eager", attention, 1, 1)
+        assert watched.called == (attention == "sdpa")
+
+
 def test_the_peer_compiles_more_variants_than_dynamo_would_by_default(tiny_owlvit):
-    """A GPU takes 12: two modes, two phases and three batches."""
+    """A GPU takes 24: two each of modes, phases and kinds of attention, and three batches."""
     checkpoint, graphs = checkpoints.resolve(str(tiny_owlvit)), []
     Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
     doubled = torch.compile(lambda x: 2 * x, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
-    for size in range(1, 13):
+    for size in range(1, 25):
         doubled(torch.ones(size))
-    assert len(graphs) == 12
+    assert len(graphs) == 24
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,8 @@ def time_peer(
         ) as peer:
             for mode, phase in itertools.product(modes, _PHASES):
                 probes += _probes(peer, phase, mode, settings.population, on_cpu)
-            timed = [probe for probe in probes if probe["seconds_per_candidate"]]
-            timed.sort(key=lambda probe: -probe["seconds_per_candidate"])
-            best = {probe["phase"]: (probe["mode"], probe["batch"]) for probe in timed}
+            timed = sorted((probe for probe in probes if probe["seconds_per_candidate"]), key=_seconds, reverse=True)
+            best = {probe["phase"]: (probe["mode"], probe["attention"], probe["batch"]) for probe in timed}
             if len(best) < len(_PHASES):
                 return {"skipped": "no variant ran", "probes": probes}
             say("Timing PyTorch: whole generations")
@@ -56,23 +56,38 @@ def time_peer(
     return {"seconds_per_generation": min(times), "timings": times, "best": variants, "probes": probes}
 
 
-def describe(mode: str, batch: int) -> str:
+def describe(mode: str, attention: str, batch: int) -> str:
     """A variant in words."""
-    return f"{mode if mode == 'eager' else f'torch.compile ({mode})'}, {batch} at a time"
+    return f"{mode if mode == 'eager' else f'torch.compile ({mode})'}, {attention} attention, {batch} at a time"
 
 
 def _probes(peer: Child, phase: str, mode: str, population: int, on_cpu: bool) -> list[dict[str, Any]]:
-    """One candidate at a time, then batches that divide the population. A CPU stops at the first that is no faster."""
-    probes: list[dict[str, Any]] = []
-    for batch in (size for size in range(1, population + 1) if population % size == 0):
-        variant = {"phase": phase, "mode": mode, "batch": batch}
-        try:
-            time = peer.call("probe", variant | {"repeats": 2 if on_cpu else 5})
-            outcome = f"{time:.3g} s a candidate" if time else "does not fit the memory"
-        except CallError as error:
-            time, outcome = None, f"failed: {str(error)[:300]}"
-        say(f"Timing PyTorch: {phase}, {describe(mode, batch)}: {outcome}")
-        probes.append(variant | {"seconds_per_candidate": time, "outcome": outcome})
-        if not time or (on_cpu and batch > 1 and time >= probes[-2]["seconds_per_candidate"]):
-            break
+    """Each kind of attention on one candidate, then the faster kind on batches that divide the population.
+
+    A CPU stops at the first batch that is no faster. On a GPU one candidate says little, so both kinds go on.
+    """
+    probes = [_probe(peer, phase, mode, attention, 1, on_cpu) for attention in ("sdpa", "plain")]
+    for last in sorted(probes, key=_seconds)[: 1 if on_cpu else 2]:
+        for batch in (size for size in range(2, population + 1) if population % size == 0):
+            if not last["seconds_per_candidate"]:
+                break
+            probes.append(_probe(peer, phase, mode, last["attention"], batch, on_cpu))
+            if on_cpu and _seconds(probes[-1]) >= _seconds(last):
+                break
+            last = probes[-1]
     return probes
+
+
+def _probe(peer: Child, phase: str, mode: str, attention: str, batch: int, on_cpu: bool) -> dict[str, Any]:
+    variant = {"phase": phase, "mode": mode, "attention": attention, "batch": batch}
+    try:
+        time = peer.call("probe", variant | {"repeats": 3 if on_cpu else 5})
+        outcome = f"{time:.3g} s a candidate" if time else "does not fit the memory"
+    except CallError as error:
+        time, outcome = None, f"failed: {str(error)[:300]}"
+    say(f"Timing PyTorch: {phase}, {describe(mode, attention, batch)}: {outcome}")
+    return variant | {"seconds_per_candidate": time, "outcome": outcome}
+
+
+def _seconds(probe: dict[str, Any]) -> float:
+    return float(probe["seconds_per_candidate"] or math.inf)

@@ -1,7 +1,7 @@
 """The peer: the same image-side search on transformers' model, written as a competent PyTorch user would.
 
-The weights are frozen and channels-last, attention is SDPA, the selection runs without autograd, the perturbation
-covers only the box, nothing waits for the host inside a generation, and the allocator is tuned as ours is.
+The weights are frozen and channels-last, the selection runs without autograd, the perturbation covers only the box,
+nothing waits for the host inside a generation, and the allocator is tuned as ours is.
 """
 
 import importlib
@@ -25,7 +25,8 @@ from coevo_jax.errors import InputError
 from coevo_jax.makers.features import image_features, text_vector
 from coevo_jax.settings import Settings
 
-Variant = tuple[str, int]  # "eager" or a mode of torch.compile, and how many candidates run at once.
+# "eager" or a mode of torch.compile; "sdpa" or "plain" attention; and how many candidates run at once.
+Variant = tuple[str, str, int]
 
 
 class Peer:
@@ -43,14 +44,17 @@ class Peer:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # Our float32 is true float32 too.
         torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # Else channel attention goes through float32.
-        # Each mode, phase and batch is a compilation. Past its limit of 8, Dynamo would quietly run the rest eagerly.
+        # Each phase and variant is a compilation. Past its limit of 8, Dynamo would quietly run the rest eagerly.
         dynamo: Any = importlib.import_module("torch._dynamo.config")
         dynamo.recompile_limit, dynamo.fail_on_recompile_limit_hit = dynamo.accumulated_recompile_limit, True
         if precision == "bfloat16":
             importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
+        # Inductor would turn plain attention back into SDPA, whose backward pass can be far slower.
+        patterns: Any = importlib.import_module("torch._inductor.fx_passes.fuse_attention")
+        patterns._sfdp_init = lambda *_: None
         self._lay_out()
         self._losses: dict[str, Callable[[Tensor], Tensor]] = {"eager": self.loss}
-        self._resting_bytes, self._bytes_each = psutil.Process().memory_info().rss, 0
+        self._resting_bytes, self._bytes_each = psutil.Process().memory_info().rss, {"sdpa": 0, "plain": 0}
 
     def _lay_out(self) -> None:
         def tensor(values: np.ndarray) -> Tensor:
@@ -79,10 +83,10 @@ class Peer:
 
     def gradient(self, delta: Tensor, variant: Variant) -> tuple[Tensor, Tensor]:
         """Each candidate's loss and its gradient."""
-        losses, gradients = [], []
-        for chunk in delta.split(variant[1]):
+        function, losses, gradients = self._loss_of(variant), [], []
+        for chunk in delta.split(variant[2]):
             leaf = chunk.clone().requires_grad_()
-            loss = self._losses[variant[0]](leaf)
+            loss = function(leaf)
             losses.append(loss.detach().clone())  # A CUDA graph reuses its outputs.
             gradients.append(torch.autograd.grad(loss.sum(), leaf)[0].clone())
         return torch.cat(losses), torch.cat(gradients)
@@ -90,23 +94,30 @@ class Peer:
     @torch.no_grad()
     def measure(self, delta: Tensor, variant: Variant) -> Tensor:
         """Each candidate's loss."""
-        return torch.cat([self._losses[variant[0]](chunk.clone()).clone() for chunk in delta.split(variant[1])])
+        function = self._loss_of(variant)
+        return torch.cat([function(chunk.clone()).clone() for chunk in delta.split(variant[2])])
 
-    def probe(self, phase: str, mode: str, batch: int, repeats: int) -> float | None:
-        """Seconds a candidate for one way to run `gradient` or `measure`, or None if it does not fit the memory."""
-        needed = self._resting_bytes + batch * self._bytes_each
-        if self.device == "cpu" and phase == "gradient" and needed > 0.8 * psutil.virtual_memory().total:
-            return None  # The system would kill this process rather than raise.
+    def _loss_of(self, variant: Variant) -> Callable[[Tensor], Tensor]:
+        mode, attention, _ = variant
+        # `set_attn_implementation` would walk the whole model, twice a generation.
+        self.original.model.config.vision_config._attn_implementation = "sdpa" if attention == "sdpa" else "eager"
         if mode not in self._losses:
             self._losses[mode] = torch.compile(self.loss, dynamic=False, mode=mode)
+        return self._losses[mode]
+
+    def probe(self, phase: str, mode: str, attention: str, batch: int, repeats: int) -> float | None:
+        """Seconds a candidate for one way to run `gradient` or `measure`, or None if it does not fit the memory."""
+        needed = self._resting_bytes + batch * self._bytes_each[attention]
+        if self.device == "cpu" and phase == "gradient" and needed > 0.8 * psutil.virtual_memory().total:
+            return None  # The system would kill this process rather than raise.
         delta = self._noise(batch).clamp(self.lower, self.upper)
         try:
-            times = self._time(lambda: getattr(self, phase)(delta, (mode, batch)), repeats)
+            times = self._time(lambda: getattr(self, phase)(delta, (mode, attention, batch)), repeats)
         except torch.OutOfMemoryError:
             torch.cuda.empty_cache()
             return None
-        if phase == "gradient" and not self._bytes_each:
-            self._bytes_each = (peak_resident_bytes() - self._resting_bytes) // batch
+        if phase == "gradient" and not self._bytes_each[attention]:
+            self._bytes_each[attention] = (peak_resident_bytes() - self._resting_bytes) // batch
         return min(times) / batch
 
     def generations(self, gradient: Variant, measure: Variant, repeats: int) -> list[float]:
