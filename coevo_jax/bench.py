@@ -60,18 +60,19 @@ def command(given: Arguments) -> int:
     if random:
         say(f"{given.model} is not downloaded: timing random weights at its true shapes")
     weights = ensure_converted(checkpoint, say)
-    timed = {headline: contest.time_ours(weights, settings(headline[0]), 1, given.repeats)}
-    left_out = []
+    peer: dict[str, Any] = {"skipped": "--peer none"}
+    if given.peer == "none":
+        ours = contest.time_ours(weights, settings(headline[0]), 1, given.repeats)
+    else:
+        compiling = given.peer == "best"
+        ours, peer = contest.time_both(checkpoint, weights, settings(headline[0]), given.repeats, compiling=compiling)
+    timed, left_out = {headline: ours}, []
     for population, count in sorted(set(sweep) - {headline}):
         try:
             timed[population, count] = contest.time_ours(weights, settings(population), count, given.repeats)
         except (InputError, ChildError) as error:  # A sweep is meant to go as far as the hardware does.
             left_out.append(f"population {population} on {count} devices: {error}")
             say(f"Left out: {left_out[-1]}")
-    ours = timed[headline]
-    peer: dict[str, Any] = {"skipped": "--peer none"}
-    if given.peer != "none":
-        peer = contest.time_peer(checkpoint, settings(headline[0]), ours, given.repeats, compiling=given.peer == "best")
     results = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random} | ours
     results |= {
         "peer": peer,

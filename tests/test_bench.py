@@ -29,6 +29,7 @@ def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
     results = json.loads((tmp_path / "b.json").read_text())
     assert (results["population"], results["devices"], results["random_weights"]) == (9, 1, False)
     assert results["seconds_per_generation"] == min(results["timings"])
+    assert len(results["timings"]) == len(results["peer"]["timings"]) == 3
     assert results["speedup"] == results["peer"]["seconds_per_generation"] / results["seconds_per_generation"]
     assert [(point["population"], point["devices"]) for point in results["sweep"]] == [(4, 2)]
     assert {probe["attention"] for probe in results["peer"]["probes"]} == {"sdpa", "plain"}

@@ -1,8 +1,10 @@
-"""Running each side of the benchmark in its own process, one after the other."""
+"""Running each side of the benchmark in its own process, never both at once."""
 
 import dataclasses
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +20,50 @@ _PHASES = ("gradient", "measure")
 
 def time_ours(weights: Path, settings: Settings, devices: int, repeats: int) -> dict[str, Any]:
     """The figures of one population on a number of devices."""
+    with _timer(weights, settings, devices) as timer:
+        return _figures(timer, [], repeats)
+
+
+def time_both(
+    checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, *, compiling: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our figures on one device, and the peer's.
+
+    On a CPU the sides take turns, since a shared machine's speed drifts. JAX holds a GPU's memory, so it goes first.
+    """
+    with _timer(weights, settings, 1) as timer:
+        conditions, times = timer.call("conditions", {}), []
+        peer = functools.partial(_time_peer, checkpoint, settings, conditions, repeats, compiling)
+        if conditions["platform"] == "cpu":
+            theirs = peer(lambda: times.append(timer.call("time", {})))
+            return _figures(timer, times, repeats), theirs
+        ours = _figures(timer, [], repeats)
+    return ours, peer(lambda: None)
+
+
+def _timer(weights: Path, settings: Settings, devices: int) -> Child:
     say(f"Timing JAX: population {settings.population}, devices {devices}")
     arguments = {"weights": str(weights), "settings": dataclasses.asdict(settings), "count": devices}
-    with Child("coevo_jax.benchmark.ours:Timer", arguments, title="JAX", environment=compute_environment()) as timer:
-        return dict(timer.call("measure", {"repeats": repeats}))
+    return Child("coevo_jax.benchmark.ours:Timer", arguments, title="JAX", environment=compute_environment())
 
 
-def time_peer(
-    checkpoint: Checkpoint, settings: Settings, ours: dict[str, Any], repeats: int, *, compiling: bool
+def _figures(timer: Child, times: list[float], repeats: int) -> dict[str, Any]:
+    missing = [timer.call("time", {}) for _ in range(repeats - len(times))]
+    return dict(timer.call("figures", {"times": times + missing}))
+
+
+def _time_peer(
+    checkpoint: Checkpoint,
+    settings: Settings,
+    conditions: dict[str, str],
+    repeats: int,
+    compiling: bool,
+    our_turn: Callable[[], None],
 ) -> dict[str, Any]:
     """Try each way to run the gradient and the selection in PyTorch, then time generations with the best of each."""
-    arguments = {
-        "source": checkpoint.source,
-        "revision": checkpoint.revision,
-        "settings": dataclasses.asdict(settings),
-        "platform": ours["hardware"]["platform"],
-        "precision": ours["precision"],
-    }
-    on_cpu = arguments["platform"] == "cpu"
+    source = {"source": checkpoint.source, "revision": checkpoint.revision}
+    arguments = source | conditions | {"settings": dataclasses.asdict(settings)}
+    on_cpu = conditions["platform"] == "cpu"
     modes = ["eager", *([] if not compiling else ["default"] if on_cpu else ["default", "max-autotune"])]
     probes: list[dict[str, Any]] = []
     try:
@@ -48,8 +76,11 @@ def time_peer(
             best = {probe["phase"]: (probe["mode"], probe["attention"], probe["batch"]) for probe in timed}
             if len(best) < len(_PHASES):
                 return {"skipped": "no variant ran", "probes": probes}
-            say("Timing PyTorch: whole generations")
-            times = peer.call("generations", best | {"repeats": repeats})
+            say("Timing whole generations")
+            times = []
+            for _ in range(repeats):
+                our_turn()
+                times += peer.call("generations", best | {"repeats": 1})
     except (InputError, ChildError) as error:  # Our own figures are still worth having.
         return {"skipped": str(error), "probes": probes}
     variants = {phase: describe(*best[phase]) for phase in _PHASES}

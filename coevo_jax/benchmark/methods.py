@@ -1,6 +1,7 @@
 """Seconds a pass of each method, on the benchmark's photograph: `python -m coevo_jax.benchmark.methods`."""
 
 import dataclasses
+import itertools
 import math
 import statistics
 from pathlib import Path
@@ -54,7 +55,8 @@ class Timer:
             searcher.choose_chunk(job)
         each = searcher.method.strategy.passes(1) - searcher.method.strategy.passes(0)
         calls = min(math.ceil(passes / each / searcher.length), searcher.steps // searcher.length)
-        return statistics.median(time_turns(searcher, job, calls)) / each
+        times = time_turns(searcher, job, warm=searcher.device.platform != "cpu")
+        return statistics.median(itertools.islice(times, calls)) / each
 
 
 def command(given: Arguments) -> int:

@@ -1,5 +1,6 @@
 """Timing the very program that `run` uses, in a process of its own."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +28,26 @@ class Timer:
         given, group = Settings(**settings), jax.local_devices()[:count]
         self.precision = devices.precision(given.precision, group[0])
         self.searcher = Searcher(*store.load(Path(weights), self.precision), given, group)
+        self.job = self.searcher.prepare(SAMPLE, photograph())
+        (self.compiling,) = seconds(self._build, 1)
+        self._turns = time_turns(self.searcher, self.job, warm=True)
 
-    def measure(self, repeats: int) -> dict[str, Any]:
-        """The fastest of `repeats` calls of the compiled search, with what it cost and achieved."""
-        searcher, population = self.searcher, self.searcher.method.strategy.population
-        job = searcher.prepare(SAMPLE, photograph())
+    def _build(self) -> None:
+        if self.searcher.wants_chunk:
+            self.searcher.choose_chunk(self.job)
+        self.searcher.program(self.job)
 
-        def build() -> None:
-            if searcher.wants_chunk:
-                searcher.choose_chunk(job)
-            searcher.program(job)
+    def conditions(self) -> dict[str, str]:
+        """What the peer must match."""
+        return {"platform": self.searcher.device.platform, "precision": self.precision}
 
-        (compiling,) = seconds(build, 1)
-        times = time_turns(searcher, job, repeats)
+    def time(self) -> float:
+        """The seconds a generation in one more call of the compiled search."""
+        return next(self._turns)
+
+    def figures(self, times: list[float]) -> dict[str, Any]:
+        """The fastest of `times`, with what it cost and achieved."""
+        searcher, job, population = self.searcher, self.job, self.searcher.method.strategy.population
         peak = (searcher.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
         passes = searcher.method.strategy.passes
         return {
@@ -47,7 +55,7 @@ class Timer:
             "devices": searcher.mesh.size,
             "precision": self.precision,
             "chunk": searcher.program(job).chunk,
-            "compile_seconds": compiling,
+            "compile_seconds": self.compiling,
             "timings": times,
             "seconds_per_generation": min(times),
             "candidates_per_second": population / min(times),
@@ -69,17 +77,21 @@ class Timer:
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
 
 
-def time_turns(searcher: Searcher, job: Job, repeats: int) -> list[float]:
-    """The seconds a generation in each of `repeats` calls of a job's compiled search."""
+def time_turns(searcher: Searcher, job: Job, warm: bool) -> Iterator[float]:
+    """The seconds a generation in one call after another of a job's compiled search.
+
+    To `warm` is to spend a call on loading the kernels and touching the memory, as the peer's probes do for it.
+    """
     program, state = searcher.program(job), searcher.place(job.blank)
-    if searcher.device.platform != "cpu":  # The first launch loads the kernels. The peer's probes do that for it.
+    if warm:
         lanes.answer(searcher, [lanes.Call(program, searcher.place(job.blank), job.task)])
 
     def call() -> None:
         nonlocal state
         state = lanes.answer(searcher, [lanes.Call(program, state, job.task)])[0].state
 
-    return [taken / searcher.length for taken in seconds(call, repeats)]
+    while True:
+        yield seconds(call, 1)[0] / searcher.length
 
 
 def _flops_per_candidate(searcher: Searcher, job: Job) -> float:

@@ -107,8 +107,8 @@ class Peer:
 
     def probe(self, phase: str, mode: str, attention: str, batch: int, repeats: int) -> float | None:
         """Seconds a candidate for one way to run `gradient` or `measure`, or None if it does not fit the memory."""
-        needed = self._resting_bytes + batch * self._bytes_each[attention]
-        if self.device == "cpu" and phase == "gradient" and needed > 0.8 * psutil.virtual_memory().total:
+        room = psutil.Process().memory_info().rss - self._resting_bytes + psutil.virtual_memory().available
+        if self.device == "cpu" and phase == "gradient" and batch * self._bytes_each[attention] > 0.8 * room:
             return None  # The system would kill this process rather than raise.
         delta = self._noise(batch).clamp(self.lower, self.upper)
         try:
