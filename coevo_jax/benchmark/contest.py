@@ -16,6 +16,7 @@ from coevo_jax.progress import say
 from coevo_jax.settings import Settings
 
 _PHASES = ("gradient", "measure")
+_CLEARLY = 1.3  # More than a shared machine drifts between two probes.
 
 
 def time_ours(weights: Path, settings: Settings, devices: int, repeats: int) -> dict[str, Any]:
@@ -95,7 +96,7 @@ def describe(mode: str, attention: str, batch: int) -> str:
 def _probes(peer: Child, phase: str, mode: str, population: int, on_cpu: bool) -> list[dict[str, Any]]:
     """Each kind of attention on one candidate, then the faster kind on batches that divide the population.
 
-    A CPU stops at the first batch that is no faster. On a GPU one candidate says little, so both kinds go on.
+    A CPU stops at a batch that is clearly slower. On a GPU one candidate says little, so both kinds go on.
     """
     probes = [_probe(peer, phase, mode, attention, 1, on_cpu) for attention in ("sdpa", "plain")]
     for last in sorted(probes, key=_seconds)[: 1 if on_cpu else 2]:
@@ -103,7 +104,7 @@ def _probes(peer: Child, phase: str, mode: str, population: int, on_cpu: bool) -
             if not last["seconds_per_candidate"]:
                 break
             probes.append(_probe(peer, phase, mode, last["attention"], batch, on_cpu))
-            if on_cpu and _seconds(probes[-1]) >= _seconds(last):
+            if on_cpu and _seconds(probes[-1]) > _CLEARLY * _seconds(last):
                 break
             last = probes[-1]
     return probes
@@ -111,8 +112,9 @@ def _probes(peer: Child, phase: str, mode: str, population: int, on_cpu: bool) -
 
 def _probe(peer: Child, phase: str, mode: str, attention: str, batch: int, on_cpu: bool) -> dict[str, Any]:
     variant = {"phase": phase, "mode": mode, "attention": attention, "batch": batch}
+    repeats = 5 if not on_cpu else 3 if batch == 1 else 2
     try:
-        time = peer.call("probe", variant | {"repeats": 3 if on_cpu else 5})
+        time = peer.call("probe", variant | {"repeats": repeats})
         outcome = f"{time:.3g} s a candidate" if time else "does not fit the memory"
     except CallError as error:
         time, outcome = None, f"failed: {str(error)[:300]}"
