@@ -1,6 +1,7 @@
 """CoEvoAttack in JAX: measure the robustness of vision-language models.
 
-The public names load on first use, so importing the package imports neither JAX nor PyTorch.
+The public names load on first use, so importing the package imports neither JAX nor PyTorch. `lazy import` would do
+the same, but `bench` imports this file under Python 3.12.
 """
 
 import importlib
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from coevo_jax.pipeline import Run, attack, attack_dataset
     from coevo_jax.settings import Settings
 
+__version__ = "0.3.0"
 __all__ = [
     "InputError", "Method", "OwnEncoder", "Run", "Settings", "attack", "attack_dataset", "evaluate_images",
     "evaluate_run", "load_model",

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import tyro
 from rich.console import Console
 
+from coevo_jax import __version__
 from coevo_jax.errors import ChildError, InputError
 
 FAILED = 1
@@ -32,6 +33,9 @@ def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | No
     """Parse the command line into the dataclass `arguments`, call `command` with it and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show is no reason to stop.
+    if "--version" in (sys.argv[1:] if argv is None else argv):
+        print(f"coevo_jax {__version__}")
+        sys.exit(0)
     config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     try:
         status = command(tyro.cli(arguments, args=argv, config=config))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from coevo_jax import checkpoints, methods
+from coevo_jax import checkpoints
 from coevo_jax.converted import ensure_converted, read_tokenizer
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import as_pixels, load_image, save_png
@@ -23,9 +23,10 @@ from coevo_jax.progress import say
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
 from coevo_jax.scoring.summary import Summary
-from coevo_jax.search import LevelStep
 from coevo_jax.searching import reopen, search_run
 from coevo_jax.settings import Settings
+lazy from coevo_jax import methods
+lazy from coevo_jax.search import LevelStep
 
 
 @dataclasses.dataclass(frozen=True)

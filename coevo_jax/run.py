@@ -11,6 +11,9 @@ from coevo_jax import cli, demo
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.settings import Settings
+lazy from coevo_jax import pipeline
+lazy from coevo_jax.data.datasets import read_dataset
+lazy from coevo_jax.reports.terminal import print_summary
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,11 +53,6 @@ def command(given: Arguments) -> int:
     settings = given.checked()
     if given.out is None:
         raise InputError("--out is missing: name a folder for the run")
-    # Imported late, so that --help and a wrong option answer at once.
-    from coevo_jax import pipeline
-    from coevo_jax.data.datasets import read_dataset
-    from coevo_jax.reports.terminal import print_summary
-
     if given.dataset:
         if (given.image, given.box, given.source, given.target) != (None,) * 4:
             raise InputError(

@@ -2,16 +2,21 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import tyro
 
 from coevo_jax import cli
 from coevo_jax.errors import InputError
 from coevo_jax.settings import Settings
-
-if TYPE_CHECKING:
-    from coevo_jax.sweeps.plan import Plan
+lazy from coevo_jax.data.datasets import read_dataset
+lazy from coevo_jax.data.samples import absolute
+lazy from coevo_jax.progress import say
+lazy from coevo_jax.reports.wording import printable
+lazy from coevo_jax.sweeps import files, studies, terminal
+lazy from coevo_jax.sweeps.figures import Figures
+lazy from coevo_jax.sweeps.plan import Plan
+lazy from coevo_jax.sweeps.timing import Clock, duration
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,10 +55,6 @@ def command(given: Arguments) -> int:
     """Plan, run and print, and return the exit status."""
     if given.plan and given.show:
         raise InputError("--plan and --show each do one thing only: give one of them")
-    # Imported late, so that --help and a wrong option answer at once.
-    from coevo_jax.data.datasets import read_dataset
-    from coevo_jax.data.samples import absolute
-    from coevo_jax.sweeps import studies
 
     values = {field.name: getattr(given, field.name) for field in dataclasses.fields(Settings)}
     values["protocol"] = given.protocol or Settings.protocol
@@ -63,11 +64,6 @@ def command(given: Arguments) -> int:
         base = dataclasses.replace(base, protocol="crossvlad")
     rows = studies.select(chosen, sum(given.rows, ()))
     dataset = read_dataset(given.dataset, given.limit)
-
-    from coevo_jax.progress import say
-    from coevo_jax.sweeps import files, terminal
-    from coevo_jax.sweeps.plan import Plan
-    from coevo_jax.sweeps.timing import Clock, duration
 
     plan = Plan(chosen, base, dataset, absolute(given.out), sum(given.judge, ()))
     places, complete = [files.place(plan, study) for study in chosen], True
@@ -85,10 +81,7 @@ def command(given: Arguments) -> int:
     return 0 if complete else cli.SOME_SAMPLES_FAILED
 
 
-def _publish(plan: "Plan", places: list[Path]) -> None:
-    from coevo_jax.reports.wording import printable
-    from coevo_jax.sweeps import files, terminal
-    from coevo_jax.sweeps.figures import Figures
+def _publish(plan: Plan, places: list[Path]) -> None:
 
     figures, console = Figures(plan), cli.console()
     for study, stem in zip(plan.studies, places, strict=True):

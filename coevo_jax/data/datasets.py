@@ -60,7 +60,7 @@ def read_dataset(path: Path | str, limit: int | None = None) -> Dataset:
     if not samples:
         cause = f": all {len(rejected):,} entries are rejected. The first: {rejected[0].reason}" if rejected else ""
         raise InputError(f"{path} has no usable sample{cause}")
-    return Dataset(samples=samples, rejected=rejected)
+    return Dataset(samples=samples, rejected=rejected, limit=limit)
 
 
 def crossvlad_id(image_id: int | str) -> str:

@@ -7,14 +7,12 @@ import re
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from coevo_jax.data.samples import absolute
 from coevo_jax.errors import InputError
-
-Parsed = TypeVar("Parsed")
 
 
 @contextlib.contextmanager
@@ -50,7 +48,7 @@ def read_text(path: Path, max_bytes: int, save_as: str = "UTF-8") -> str:
     return text
 
 
-def read_json(
+def read_json[Parsed](
     path: Path, kind: TypeAdapter[Parsed], max_bytes: int, each_object: Callable[[dict[str, Any]], Any]
 ) -> Parsed:
     """A JSON file as `kind`. Every object in it passes through `each_object` as soon as it is parsed."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from coevo_jax.errors import InputError
 
@@ -57,10 +57,14 @@ class Rejected(BaseModel, frozen=True):
 
 
 class Dataset(BaseModel, frozen=True):
-    """Samples in the order they are run. No two ids, of either list, differ only in letter case."""
+    """Samples in the order they are run. No two ids, of either list, differ only in letter case.
+
+    `limit` is the --limit that it was read with. It is not stored.
+    """
 
     samples: list[Sample]
     rejected: list[Rejected] = []
+    limit: int | None = Field(default=None, exclude=True)
 
 
 def make_sample(

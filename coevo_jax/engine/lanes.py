@@ -7,7 +7,7 @@ ends gives its lane to the next sample.
 import dataclasses
 import time
 from collections.abc import Generator, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +16,6 @@ from coevo_jax.engine.programs import Task
 from coevo_jax.engine.searcher import Program, Searcher
 from coevo_jax.search import State
 
-T = TypeVar("T")
 _OPEN_PER_LANE = 4  # Samples of other shapes wait for company, but not without bound.
 
 
@@ -38,7 +37,7 @@ class Reply:
     seconds: float
 
 
-Search = Generator[Call, Reply, T]
+type Search[T] = Generator[Call, Reply, T]
 
 
 def answer(searcher: Searcher, calls: list[Call]) -> list[Reply]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxtyping import Float
 from coevo_jax.models import ops, storage
 from coevo_jax.models.weights import Affine, Weights
 
-Part = TypeVar("Part")
 Grid = Float[Array, "height width channels"]
 Tokens = Float[Array, "tokens channels"]
 
@@ -27,12 +26,12 @@ def apply(layer: Callable[..., Array], *inputs: Any) -> Array:
     return layer(*inputs)
 
 
-def parts(module: Any, kind: type[Part]) -> list[Part]:
+def parts[Part](module: Any, kind: type[Part]) -> list[Part]:
     """The layers of one kind inside a module."""
     return [one for one in jax.tree.leaves(module, is_leaf=lambda one: isinstance(one, kind)) if isinstance(one, kind)]
 
 
-def copied(module: Part) -> Part:
+def copied[Part](module: Part) -> Part:
     """New layers around the same arrays, to be changed without changing `module`."""
     return cast(Part, jax.tree.map(lambda leaf: leaf, module))
 

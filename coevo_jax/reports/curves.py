@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+lazy from matplotlib.ticker import MaxNLocator
 
 from coevo_jax.reports.results import Results
 
@@ -24,8 +25,6 @@ def chart(run: Results) -> Chart | None:
     """The median and the middle 80% of the best fitness by generation. A search that ended early keeps its last."""
     if not run.curves:
         return None
-    from matplotlib.ticker import MaxNLocator
-
     last = max(2, *map(len, run.curves))
     generations = np.unique(np.linspace(1, last, _MOST_POINTS).round().astype(int))
     values = np.stack([np.take(curve, generations - 1, mode="clip") for curve in run.curves])

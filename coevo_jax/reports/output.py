@@ -11,6 +11,7 @@ from coevo_jax.reports.tables import tables
 from coevo_jax.runs.files import write_text
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.summary import Summary
+lazy from coevo_jax.reports.picture import save_comparison
 
 SUMMARY, PAGE, PICTURE = "summary.json", "report.html", "comparison.png"
 
@@ -49,8 +50,6 @@ def write_report(
 def _write_own_files(run: Results) -> None:
     write_text(run.folder.path / SUMMARY, run.summary.model_dump_json(indent=2))
     if run.summary.samples == run.summary.done == 1:
-        from coevo_jax.reports.picture import save_comparison
-
         save_comparison(run, run.folder.path / PICTURE)
 
 

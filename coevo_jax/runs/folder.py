@@ -5,7 +5,7 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import filelock
 from pydantic import BaseModel, ValidationError
@@ -16,7 +16,6 @@ from coevo_jax.runs.files import PARTIAL, write_text
 from coevo_jax.runs.records import FORMAT_VERSION, ModelInfo, Record, RunInfo
 from coevo_jax.settings import Settings, option
 
-Stored = TypeVar("Stored", bound=BaseModel)
 _LOCK = ".lock"
 
 
@@ -152,7 +151,7 @@ class _Version(BaseModel):
     format_version: int
 
 
-def _read(kind: type[Stored], path: Path) -> Stored:
+def _read[Stored: BaseModel](kind: type[Stored], path: Path) -> Stored:
     try:
         return kind.model_validate_json(path.read_bytes())
     except FileNotFoundError:

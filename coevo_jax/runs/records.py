@@ -6,16 +6,19 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from coevo_jax import __version__
 from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import Verdict
 
 FORMAT_VERSION = 1
-_LIBRARIES = ("coevo-jax", "jax", "jaxlib", "flax", "numpy", "pillow", "torch", "transformers")
+Status = Literal["done", "failed", "unreadable", "skipped"]
+_LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow", "torch", "transformers")
 
 
 def versions() -> dict[str, str]:
     """The versions of what a result depends on."""
-    return {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    own = {"python": platform.python_version(), "coevo-jax": __version__}
+    return own | {name: importlib.metadata.version(name) for name in _LIBRARIES}
 
 
 class ModelInfo(BaseModel, frozen=True):
@@ -62,6 +65,8 @@ class SearchLog(BaseModel, frozen=True):
     """`curve` is the best fitness after each generation; `fitness` is measured again on the saved 8-bit image.
 
     With --smallest-epsilon, `smallest_levels` is the least budget at which the margins held, if they ever did.
+    `responded` is false if every gradient was zero or not finite, so that the search was no better than chance.
+    `versions` holds those of the search's libraries that differ from `run.json`'s, after a resume under others.
     """
 
     clean_fitness: float
@@ -71,6 +76,8 @@ class SearchLog(BaseModel, frozen=True):
     seconds: float
     attempts: list[Attempt] = []
     smallest_levels: int | None = None
+    responded: bool = True
+    versions: dict[str, str] = {}
 
 
 class Audit(BaseModel, frozen=True):
@@ -85,12 +92,14 @@ class Audit(BaseModel, frozen=True):
 class Record(BaseModel):
     """`samples/<id>.json`. It is written last, so a sample is finished exactly when its record exists.
 
-    A `failed` sample has no changed image and counts as a failed attack; an `unreadable` one is left out of the rates.
+    A `failed` sample has no changed image to judge, and counts as a failed attack. Two kinds were never searched and
+    are left out of the rates: the photograph or box of an `unreadable` one is at fault, and a `skipped` one is sound
+    but beyond the protocol, the model or the memory.
     `verdicts` is keyed by the judge's name, followed by `+` and the defence where there is one.
     """
 
     sample: Sample
-    status: Literal["done", "failed", "unreadable"]
+    status: Status
     reason: str | None = None
     original: Original | None = None
     search: SearchLog | None = None

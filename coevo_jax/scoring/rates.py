@@ -1,7 +1,7 @@
 """Success rates and differences between them, with 95% intervals."""
 
-import functools
 import math
+import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +11,7 @@ from coevo_jax.scoring.rules import TASKS
 
 Success = Mapping[str, bool]
 
+_Z = statistics.NormalDist().inv_cdf(0.975)
 MEASURES = {
     **{task: task.upper() for task in TASKS},
     "average": "Average",
@@ -65,13 +66,6 @@ def _measures(passed: frozenset[str], tasks: Sequence[str]) -> dict[str, float]:
     return measures
 
 
-@functools.cache
-def _z() -> float:
-    from scipy.special import ndtri
-
-    return float(ndtri(0.975))
-
-
 def _wilson(counts: Counter[float], tasks: int) -> Rate:
     """Wilson's interval for the mean of values that are each a share of `tasks` outcomes.
 
@@ -84,7 +78,7 @@ def _wilson(counts: Counter[float], tasks: int) -> Rate:
     if len(counts) > 1:
         variance = sum(count * (value - mean) ** 2 for value, count in counts.items()) / (samples - 1)
         trials *= min(max(mean * (1 - mean) / variance, 1), tasks)
-    pull = _z() ** 2 / trials
+    pull = _Z**2 / trials
     centre = (mean + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
     low, high = centre - margin if mean > 0 else 0, centre + margin if mean < 1 else 1
@@ -96,5 +90,5 @@ def _agresti_min(counts: Counter[float]) -> Rate:
     samples, total = counts.total(), sum(value * count for value, count in counts.items())
     centre = total / (samples + 2)
     variance = (sum(count * value**2 for value, count in counts.items()) + 1) / (samples + 2) - centre**2
-    margin = _z() * math.sqrt(variance / (samples + 2))
+    margin = _Z * math.sqrt(variance / (samples + 2))
     return Rate(value=total / samples, low=max(centre - margin, -1), high=min(centre + margin, 1), samples=samples)

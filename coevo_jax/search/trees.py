@@ -1,11 +1,9 @@
 """Dataclasses that pass through `jit`, `vmap` and `scan`."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
-
-T = TypeVar("T")
 
 
 def static(**options: Any) -> Any:
@@ -14,11 +12,11 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree. Changing a field that is not `static` compiles nothing."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def take(tree: T, index: Any) -> T:
+def take[T](tree: T, index: Any) -> T:
     """Index the leading axis of every array in a tree."""
     return jax.tree.map(lambda leaf: leaf[index], tree)

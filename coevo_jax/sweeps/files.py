@@ -13,6 +13,7 @@ from coevo_jax.runs.files import atomic, write_text
 from coevo_jax.sweeps import store
 from coevo_jax.sweeps.plan import Plan
 from coevo_jax.sweeps.studies import Study
+lazy from coevo_jax.sweeps.plots import draw
 
 TABLES = "tables"
 _STARTS = {".html": HTML_START, ".csv": CSV_START, ".tex": LATEX_START}
@@ -34,8 +35,6 @@ def write(stem: Path, study: Study, table: Table, folders: Mapping[str, Path]) -
     """Write the files and return their paths. `folders` holds the run of each row that has one."""
     written, plot = [stem.with_suffix(suffix) for suffix in _STARTS], None
     if study.plot:
-        from coevo_jax.sweeps.plots import draw
-
         picture = draw(study, table)
         with atomic(stem.with_suffix(".png")) as file:
             file.write(picture)

@@ -13,6 +13,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.settings import Settings, option
 from coevo_jax.sweeps import paper
 from coevo_jax.sweeps.paper import Figures
+lazy from coevo_jax import methods
 
 MOST_ROWS = 1000
 NAMES = "I, II, III, IV, V, S1, S2, fig1, fig1a, fig1b, fig4 or grid"
@@ -131,8 +132,6 @@ def _population_rows() -> list[Row]:
 
 def _time_study(base: Settings) -> Study:
     """Both optimisers at the passes of a quarter, a half, three quarters and all of CoEvoAttack's generations."""
-    from coevo_jax import methods
-
     full = dataclasses.replace(base, method="coevo").checked()
     coevo = methods.build(full)
     generations = sorted({math.ceil(coevo.steps(full) * quarter / 4) for quarter in range(1, 5)})
