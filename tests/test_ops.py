@@ -29,7 +29,7 @@ def test_the_tuned_operations_also_give_gradients_for_weights():
     random = np.random.default_rng(0)
     arguments = [random.normal(size=shape).astype(np.float32) for shape in ((5, 6, 4), (9, 4), (4,), (4, 4))]
     ours, theirs = (jax.jit(jax.grad(function, range(4)))(*arguments) for function in (tuned, plain))
-    assert max(map(relative_error, ours, theirs, strict=False)) < 1e-5
+    assert max(map(relative_error, ours, theirs, strict=True)) < 1e-5
 
 
 def test_the_cast_rounds_as_the_usual_one_does():
@@ -58,7 +58,7 @@ def test_attention_and_its_gradients_under_vmap(tokens, width, dtype, tolerance)
         return out, *backward(slope)
 
     with jax.default_matmul_precision("highest"):
-        assert max(map(relative_error, both_ways(tuned), both_ways(plain), strict=False)) < tolerance
+        assert max(map(relative_error, both_ways(tuned), both_ways(plain), strict=True)) < tolerance
 
 
 def test_the_units_added_for_a_cpus_cache_change_nothing():
@@ -68,4 +68,4 @@ def test_the_units_added_for_a_cpus_cache_change_nothing():
     )
     assert len(wide.first.bias) > len(exact.first.bias) == 2048
     both_ways = jax.jit(lambda mlp: (mlp(x), jax.grad(lambda x: mlp(x).sum())(x)))
-    assert max(map(relative_error, both_ways(wide), both_ways(exact), strict=False)) < 1e-5
+    assert max(map(relative_error, both_ways(wide), both_ways(exact), strict=True)) < 1e-5

@@ -236,7 +236,7 @@ def test_it_runs_under_vmap():
         return search(key, objective, Bounds.around(x, epsilon), steps=5).fitness
 
     together = jax.jit(jax.vmap(one))(keys, budgets)
-    np.testing.assert_allclose(together, list(map(one, keys, budgets, strict=False)), atol=1e-5)
+    np.testing.assert_allclose(together, list(map(one, keys, budgets, strict=True)), atol=1e-5)
     assert list(together) == sorted(together)
 
 
