@@ -9,11 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
+import numpy as np
+
 from coevo_jax.errors import InputError
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
 from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
-from coevo_jax.settings import MAX_STEPS, Settings
+from coevo_jax.settings import MAX_STEPS, RANGES, Settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,6 +137,57 @@ def build(settings: Settings) -> Method:
             f"--smallest-epsilon needs a method that knows when it has succeeded, such as joint, not {name}"
         )
     return method.replace(region=settings.region or method.region)
+
+
+def unused(settings: Settings) -> list[str]:
+    """The fields of checked settings that change nothing in their search, in the fields' order.
+
+    A number is unused if the method comes out the same with other values of it, and the loop does not read it either.
+    So this holds for a user's method too. In doubt, a setting counts as used.
+    """
+    method = build(settings)
+    others: dict[str, Any] = {name: (low, type(low)(high / 2), high) for name, (low, high) in RANGES.items()}
+    others |= {"step_size": (1e-6, 0.5, 1.0), "target_image": (None, "another")}
+    if not settings.epsilon:  # Nothing is searched.
+        return [name for name in vars(settings) if name in others and name != "target_image"]
+    read_by_loop = {
+        "steps": settings.passes is None,
+        "passes": True,
+        "seed": _draws(method),
+        "chunk": method.strategy.population > 1 or method.loss.stops,
+        "target_image": method.wants_picture,
+    }
+    idle = {
+        name
+        for name, values in others.items()
+        if not read_by_loop.get(name)
+        and all(_builds(method, dataclasses.replace(settings, **{name: value})) for value in values)
+    }
+    if settings.method in METHODS:
+        if not settings.text_steps:
+            idle |= {"text_mutation", "beta"}
+        if not settings.negative_weight:
+            idle |= {"text_population", "text_steps", "text_radius", "text_mutation", "beta"}
+    if method.encoder:
+        idle.add("precision")
+    return [name for name in vars(settings) if name in idle]
+
+
+def _draws(method: Method) -> bool:
+    """Whether the search may draw random numbers: for its start, in its operator, or where its loss gets a key."""
+    loss, strategy = type(method.loss), method.strategy
+    keyed = loss.prepare is not Loss.prepare or loss.init not in (Loss.init, Joint.init)
+    return bool(strategy.noise or strategy.operator is not None or keyed)
+
+
+def _builds(method: Method, settings: Settings) -> bool:
+    """Whether the settings give this very method."""
+    try:
+        other = build(settings)
+    except InputError:
+        return False
+    (ours, our_form), (theirs, their_form) = (jax.tree.flatten(vars(one)) for one in (method, other))
+    return our_form == their_form and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]
 
 
 def code_digest(name: str) -> str | None:

@@ -11,7 +11,7 @@ from coevo_jax.errors import InputError
 
 Budget = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
-_RANGES: dict[str, tuple[float, float]] = {
+RANGES: dict[str, tuple[float, float]] = {
     "steps": (1, MAX_STEPS),
     "population": (1, MAX_POPULATION),
     "text_population": (1, MAX_POPULATION),
@@ -135,8 +135,8 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     flag = option(field.name)
     if value is None and field.default is None:
         return None
-    if field.name in _RANGES:
-        low, high = _RANGES[field.name]
+    if field.name in RANGES:
+        low, high = RANGES[field.name]
         whole = field.type is not float
         if not isinstance(value, numbers.Integral if whole else numbers.Real) or not low <= float(value) <= high:
             kind = "a whole number" if whole else "a number"

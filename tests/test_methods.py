@@ -16,7 +16,7 @@ from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.engine import geometry, programs
 from coevo_jax.makers.features import detections, image_features, text_vector
-from coevo_jax.objectives import Alignment, Craft, Lora, MatchCaption, MatchPicture, MixNames, TaskLoss
+from coevo_jax.objectives import Alignment, Craft, Joint, Lora, MatchCaption, MatchPicture, MixNames, TaskLoss
 from coevo_jax.objectives.lora import adapted_layers
 from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.names import COCO_NAMES
@@ -193,3 +193,47 @@ def test_target_pictures_come_from_a_folder_or_another_sample_and_the_rest_are_n
             with_target_pictures(dataset, str(given), print)
     with pytest.raises(InputError, match="give --target-image"):
         with_target_pictures(Dataset(samples=samples[:1]), None, print)
+
+
+TEXT_SIDE = {"text_population", "text_steps", "text_radius", "text_mutation", "beta"}
+STEP = {"step_size", "momentum", "stabiliser"}
+COEVO = {"steps", "seed", "chunk", "population", "mutation", "negative_weight", *STEP, *TEXT_SIDE}
+ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passes", "smallest_epsilon", "precision"}
+
+
+@pytest.mark.parametrize(
+    ("given", "applied"),
+    [
+        ({}, COEVO),
+        ({"passes": 100}, COEVO - {"steps"}),
+        ({"text_steps": 0}, COEVO - {"text_mutation", "beta"}),
+        ({"negative_weight": 0}, COEVO - TEXT_SIDE),
+        ({"method": "image-ec"}, COEVO - TEXT_SIDE),
+        ({"method": "coevo-de"}, COEVO - {"mutation"} | {"de_weight", "de_crossover"}),
+        ({"method": "coevo-pso"}, COEVO - {"mutation"} | {"pso_inertia", "pso_pull"}),
+        ({"method": "coevo-lora"}, COEVO | {"lora_share", "lora_rate"}),
+        ({"method": "pgd"}, {"steps", "seed", "negative_weight", "step_size", "stabiliser"}),
+        ({"method": "craft"}, {"steps", "seed", "craft_margin", "step_size", "stabiliser"}),
+        ({"method": "mf-ii"}, {"steps", "seed", "target_image", *STEP}),
+        ({"method": "joint"}, {"steps", "chunk"}),
+        ({"method": "joint", "passes": 60}, {"chunk"}),
+        ({"method": "tests.test_methods:quiet_start"}, {"steps", "chunk", "beta"}),
+        ({"method": "tests.test_methods:noisy_start"}, {"steps", "chunk", "seed"}),
+    ],
+    ids=str,
+)
+def test_the_settings_that_apply_to_a_method(given, applied):
+    settings = Settings(**given).checked()
+    assert set(vars(settings)) - set(methods.unused(settings)) == applied | ALWAYS
+
+
+def quiet_start(settings):
+    return methods.METHODS["joint"](settings).replace(loss=Joint(aim=np.array([settings.beta, 1.0])))
+
+
+def noisy_start(settings):
+    return methods.METHODS["joint"](settings).replace(noise=0.5)
+
+
+def test_without_a_budget_nothing_is_searched_so_no_setting_of_the_search_applies():
+    assert set(methods.unused(Settings(epsilon=0).checked())) >= COEVO
