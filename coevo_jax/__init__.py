@@ -7,6 +7,8 @@ the same, but `bench` imports this file under Python 3.12.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from coevo_jax import accelerators
+
 if TYPE_CHECKING:
     from coevo_jax.errors import InputError
     from coevo_jax.evaluate import evaluate_images, evaluate_run
@@ -33,6 +35,8 @@ _MODULES = {
     "evaluate_run": "evaluate",
     "load_model": "models.store",
 }
+
+accelerators.guard_against_missing_driver()
 
 
 def __getattr__(name: str) -> Any:

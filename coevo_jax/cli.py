@@ -1,6 +1,7 @@
 """What all commands share: argument parsing, the console and exit statuses."""
 
 import io
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -9,12 +10,13 @@ import tyro
 from rich.console import Console
 
 from coevo_jax import __version__
-from coevo_jax.errors import ChildError, InputError
+from coevo_jax.errors import ChildError, InputError, Terminated
 
 FAILED = 1
 BAD_INPUT = 2
 SOME_SAMPLES_FAILED = 3
 INTERRUPTED = 130
+TERMINATED = 143
 
 Repeated = tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]]
 
@@ -37,15 +39,24 @@ def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | No
         print(f"coevo_jax {__version__}")
         sys.exit(0)
     config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+    before = signal.signal(signal.SIGTERM, _terminate)
     try:
         status = command(tyro.cli(arguments, args=argv, config=config))
     except InputError as error:
         status = _report(f"error: {error}", BAD_INPUT)
     except (ChildError, OSError) as error:
         status = _report(f"error: {error}", FAILED)
-    except KeyboardInterrupt:
-        status = _report("interrupted; finished samples are kept, and the same command goes on", INTERRUPTED)
+    except KeyboardInterrupt as stop:
+        status = TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
+        _report("interrupted; finished samples are kept, and the same command goes on", status)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     sys.exit(status)
+
+
+def _terminate(*arguments: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not cut the cleaning up short.
+    raise Terminated
 
 
 def _report(message: str, status: int) -> int:

@@ -13,5 +13,13 @@ class ChildError(RuntimeError):
     """A child process crashed, hung or was killed. Commands exit with status 1."""
 
 
+class KilledError(ChildError):
+    """A child process got SIGKILL, which is how a system answers a lack of memory."""
+
+
 class CallError(ChildError):
     """One call raised in a child process, which is still alive and takes further calls."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, with which a scheduler ends a job. It is handled as Ctrl-C is, and commands exit with status 143."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import tyro
 
@@ -12,10 +12,13 @@ from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.samples import absolute
 from coevo_jax.errors import InputError
 from coevo_jax.judges.panel import Names, check_defences, judge_all, resolve_judge, resolve_judges
+from coevo_jax.processes import output
 from coevo_jax.reports.terminal import print_summary
-from coevo_jax.runs.folder import RunFolder, check_available, lock
+from coevo_jax.runs import matching, resuming
+from coevo_jax.runs.folder import LOG, RunFolder, check_available, lock
 from coevo_jax.runs.records import RunInfo, versions
 from coevo_jax.scoring.summary import Summary
+from coevo_jax.settings import Settings
 
 
 def evaluate_run(
@@ -24,17 +27,25 @@ def evaluate_run(
     *,
     revision: str | None = None,
     defences: Names = (),
+    dataset: Path | str | None = None,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> Summary:
     """Add what is missing of the judges' answers to a run, and write its summary and report.
 
-    Without `judges`, the run's own model judges, at the revision that was searched.
+    Without `judges`, the run's own model judges, at the revision that was searched. `dataset` says where the
+    photographs are, if they have moved; the run remembers that.
     """
     folder, defences = RunFolder(run), check_defences(defences)
-    models = resolve_judges(judges, revision, defences) if judges else _own_judges(folder, revision)
-    with lock(folder.path):
-        # Read again: another process may have added a judge before we held the lock.
-        return judge_all(RunFolder(folder.path), models, defences, quiet=quiet)
+    with output.recording(quiet=quiet, verbose=verbose) as log:
+        models = resolve_judges(judges, revision, defences) if judges else _own_judges(folder, revision)
+        with lock(folder.path):
+            folder = RunFolder(folder.path)  # Another process may have added a judge before we held the lock.
+            log.keep_in(folder.path / LOG)
+            if dataset:
+                matching.relocate(folder, read_dataset(dataset))
+                folder.save_dataset()
+            return judge_all(folder, models, defences, quiet=quiet)
 
 
 def evaluate_images(
@@ -43,25 +54,39 @@ def evaluate_images(
     out: Path | str,
     judges: Names,
     *,
+    epsilon: float | str | None = None,
+    region: Literal["box", "whole"] | None = None,
     revision: str | None = None,
     defences: Names = (),
     limit: int | None = None,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> Summary:
-    """Audit and judge a folder of changed images against `dataset`, as the run `out`. The judge "none" only audits."""
+    """Audit and judge a folder of changed images against `dataset`, as the run `out`. The judge "none" only audits.
+
+    An image that passes `epsilon` or leaves `region` is a failed attack. Their defaults are the values that `out`
+    already has, or else those of a search: 32/255 and the box.
+    """
     images, out, defences = absolute(images), absolute(out), check_defences(defences)
     if not judges:
         raise InputError("--images needs --judge: name a model, or none for the audit alone")
     if out.is_relative_to(images):
         raise InputError(f"--out must lie outside {images}, which is only read")
+    stored = RunFolder(out).info.settings if (out / "run.json").exists() else {}
+    limits = Settings(
+        epsilon=stored.get("epsilon", Settings.epsilon) if epsilon is None else epsilon,
+        region=region or stored.get("region", "box"),
+    ).checked()
     samples = read_dataset(Path(dataset), limit)
-    files = importing.match(images, samples.samples)
-    info = RunInfo(settings={"images": str(images)}, versions=versions())
-    check_available(out, info.settings, samples)
-    models = resolve_judges(judges, revision, defences)
-    with RunFolder.start(out, info, samples) as folder:
-        importing.import_images(folder, files, quiet=quiet)
-        return judge_all(folder, models, defences, quiet=quiet)
+    importing.match(images, samples.samples)  # Refuses a folder without any image before a run is made for it.
+    settings = {"images": str(images), "epsilon": limits.epsilon, "region": limits.region}
+    check_available(out, settings)
+    with output.recording(quiet=quiet, verbose=verbose) as log:
+        models = resolve_judges(judges, revision, defences)
+        with resuming.start(out, RunInfo(settings=settings, versions=versions()), samples) as folder:
+            log.keep_in(out / LOG)
+            importing.import_images(folder, images, settings, quiet=quiet)
+            return judge_all(folder, models, defences, quiet=quiet)
 
 
 def _own_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
@@ -93,24 +118,32 @@ class Arguments:
     images: Path | None = None
     """In place of RUN: a folder of changed images, each named after its sample or its original."""
     dataset: Path | None = None
-    """With --images: the CrossVLAD folder or CSV file that they were made from."""
+    """The CrossVLAD folder or CSV file that --images were made from, or where RUN's has moved to."""
     out: Path | None = None
     """With --images: the run folder to create or resume."""
     limit: int | None = None
     """With --images: only the data set's first samples."""
+    epsilon: Annotated[str | None, tyro.conf.arg(metavar="FRACTION")] = None
+    """With --images: their budget. An image past it is a failed attack. The default is 32/255, or 32 grey levels."""
+    region: Literal["box", "whole"] | None = None
+    """With --images: what they may change. The default is the box."""
+    verbose: bool = False
+    """Show what the judges print, as it comes. The run folder's run.log always has it."""
 
 
 def command(given: Arguments) -> int:
     """Evaluate, print the rates and return the exit status."""
     judges, defences = sum(given.judge, ()), sum(given.defence, ())
-    if given.run and not (given.images or given.dataset or given.out or given.limit is not None):
+    shared: dict[str, Any] = {"revision": given.revision, "defences": defences, "verbose": given.verbose}
+    for_images: dict[str, Any] = {"epsilon": given.epsilon, "region": given.region, "limit": given.limit}
+    if given.run and not (given.images or given.out):
+        if extra := [f"--{name}" for name, value in for_images.items() if value is not None]:
+            raise InputError(f"{extra[0]} goes with --images: a run has its own")
         path = given.run
-        summary = evaluate_run(path, judges, revision=given.revision, defences=defences)
+        summary = evaluate_run(path, judges, dataset=given.dataset, **shared)
     elif given.images and given.dataset and given.out and not given.run:
         path = given.out
-        summary = evaluate_images(
-            given.images, given.dataset, path, judges, revision=given.revision, defences=defences, limit=given.limit
-        )
+        summary = evaluate_images(given.images, given.dataset, path, judges, **for_images, **shared)
     else:
         raise InputError("give either a run folder, before the options, or all of --images, --dataset and --out")
     print_summary(RunFolder(path), summary)

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,16 @@ from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.judges.panel import Names, check_defences, judge_all, resolve_judges
+from coevo_jax.processes import output
 from coevo_jax.progress import say
-from coevo_jax.runs.folder import RunFolder, check_available
+from coevo_jax.runs import resuming
+from coevo_jax.runs.folder import LOG, RunFolder, check_available
+from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
 from coevo_jax.scoring.summary import Summary
-from coevo_jax.searching import reopen, search_run
-from coevo_jax.settings import Settings
+from coevo_jax.searching import search_run, search_share
+from coevo_jax.settings import Settings, option
 lazy from coevo_jax import methods
-lazy from coevo_jax.search import LevelStep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +59,7 @@ def attack(
     judges: Names = (),
     defences: Names = (),
     quiet: bool = False,
+    verbose: bool = False,
     **settings: Any,
 ) -> Run:
     """Search one photograph for a change inside `box` (x, y, width, height) that turns `source` into `target`.
@@ -66,7 +69,9 @@ def attack(
     """
     checked = Settings(**settings).checked()
     dataset, pixels = one_image(image, box, source, target, out)
-    run = execute(dataset, checked, out, judges, defences, quiet=quiet, unsaved=pixels)
+    run = execute(
+        dataset, checked, out, judges, defences, quiet=quiet, verbose=verbose, chosen=settings, unsaved=pixels
+    )
     assert run is not None
     return run
 
@@ -79,11 +84,13 @@ def attack_dataset(
     judges: Names = (),
     defences: Names = (),
     quiet: bool = False,
+    verbose: bool = False,
     **settings: Any,
 ) -> Run:
     """As `attack`, for each sample of a CrossVLAD folder or a CSV file, or for its first `limit`."""
     checked = Settings(**settings).checked()
-    run = execute(read_dataset(Path(dataset), limit), checked, out, judges, defences, quiet=quiet)
+    samples = read_dataset(Path(dataset), limit)
+    run = execute(samples, checked, out, judges, defences, quiet=quiet, verbose=verbose, chosen=settings)
     assert run is not None
     return run
 
@@ -135,43 +142,51 @@ def execute(
     hosts: Hosts = Hosts(),  # noqa: B008
     *,
     quiet: bool = False,
+    verbose: bool = False,
+    chosen: Container[str] = (),
     unsaved: np.ndarray | None = None,
 ) -> Run | None:
-    """Run checked settings on a data set. Hosts other than 0 only search, and return None."""
-    out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
-    hosts.check()
-    stored, code = stored_settings(settings, method), methods.code_digest(settings.method)
-    if method.wants_picture:
-        dataset = with_target_pictures(dataset, settings.target_image, lambda line: say(line, quiet))
-    if hosts.host == 0:
-        check_available(out, stored, dataset)
-    judging = resolve_judges(judges, None, defences)
-    checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
-    if not (method.encoder and judges):
-        checkpoint = checkpoints.resolve(settings.model, settings.revision)
-    if reason := refusal(settings, method, checkpoint):
-        raise InputError(f"--method {reason}")
-    weights = None if method.encoder else ensure_converted(checkpoint, lambda line: say(line, quiet))
-    if weights and len(dataset.samples) == 1:
-        read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
-    if method.strategy.population == 1:
-        say(f"{settings.method} follows one trajectory: --population does not apply", quiet)
-    if isinstance(method.strategy.step, LevelStep):
-        say(f"{settings.method} has its own step rule: --step-size and --momentum do not apply", quiet)
-    searched = searched_model(settings, method, checkpoint)
-    info = RunInfo(settings=stored, model=searched, method_code=code, versions=versions())
-    if hosts.host:
-        search_run(out, weights, info, hosts, None, quiet=quiet)
-        return None
-    with RunFolder.start(out, info, dataset) as folder:
-        if unsaved is not None and not dataset.samples[0].image.exists():
-            save_png(dataset.samples[0].image, unsaved)
-        reopen(folder)
-        left, total = len(folder.pending()), len(dataset.samples)
-        if left < total:
-            say(f"Resuming {out}: {total - left:,} of {total:,} already searched", quiet)
-        if left or hosts.hosts > 1:
-            search_run(out, weights, info, hosts, folder, quiet=quiet)
-        else:
-            say(folder.info.execution["budget"], quiet)
-        return Run(folder, judge_all(folder, judging if judges else [checkpoint], defences, quiet=quiet))
+    """Run checked settings on a data set. Hosts other than 0 only search, and return None.
+
+    `chosen` names the settings that the user gave, who is told of those among them that change nothing.
+    """
+    with output.recording(quiet=quiet, verbose=verbose) as log:
+        out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
+        hosts.check()
+        stored = stored_settings(settings, method)
+        if method.wants_picture:
+            dataset = with_target_pictures(dataset, settings.target_image, log.note)
+        if hosts.host == 0:
+            check_available(out, stored)
+        judging = resolve_judges(judges, None, defences)
+        checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
+        if not (method.encoder and judges):
+            checkpoint = checkpoints.resolve(settings.model, settings.revision)
+        if reason := refusal(settings, method, checkpoint):
+            raise InputError(f"--method {reason}")
+        weights = None if method.encoder else ensure_converted(checkpoint, log.note)
+        if weights and len(dataset.samples) == 1:
+            read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
+        info = RunInfo(
+            settings=stored,
+            model=searched_model(settings, method, checkpoint),
+            method_code=methods.code_digest(settings.method),
+            unused=methods.unused(settings),
+            versions=versions(),
+        )
+        if idle := [option(name) for name in info.unused or () if name in chosen]:
+            log.note(f"Ignored, since it changes nothing in this search with {settings.method}: {', '.join(idle)}")
+        if hosts.host:
+            search_share(out, weights, info, hosts, Marks(out), None, quiet=quiet)
+            return None
+        with resuming.start(out, info, dataset) as folder:
+            log.keep_in(out / LOG)
+            if unsaved is not None and not dataset.samples[0].image.exists():
+                save_png(dataset.samples[0].image, unsaved)
+            left, total = len(folder.pending()), len(folder.dataset.samples)
+            if left < total:
+                say(f"Resuming {out}: {total - left:,} of {total:,} already searched", quiet)
+            if not left:
+                say(folder.info.execution["budget"], quiet)
+            search_run(folder, weights, info, hosts, quiet=quiet)
+            return Run(folder, judge_all(folder, judging if judges else [checkpoint], defences, quiet=quiet))

@@ -38,6 +38,8 @@ class Job:
     """The models that judge, or none. The default is the searched one."""
     defence: Annotated[cli.Repeated, cli.repeated("SPEC")] = ()
     """Also judge after each of these: jpeg:75, blur:1.5, rescale:0.5."""
+    verbose: bool = False
+    """Show what the search and the judges print, as it comes. The run folder's run.log always has it."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -67,7 +69,10 @@ def command(given: Arguments) -> int:
     else:
         dataset, _ = pipeline.one_image(given.image, given.box, given.source, given.target, given.out)
     hosts = Hosts(hosts=given.hosts, host=given.host, coordinator=given.coordinator)
-    run = pipeline.execute(dataset, settings, given.out, sum(given.judge, ()), sum(given.defence, ()), hosts)
+    judges, defences = sum(given.judge, ()), sum(given.defence, ())
+    defaults = vars(Settings()) | (demo.SETTINGS if given.image == demo.PHOTOGRAPH else {})
+    chosen = [name for name, default in defaults.items() if getattr(given, name) != default]
+    run = pipeline.execute(dataset, settings, given.out, judges, defences, hosts, verbose=given.verbose, chosen=chosen)
     if run is None:
         return 0
     print_summary(run.folder, run.summary)

@@ -1,43 +1,65 @@
 """The search stage of a run, seen from the parent: start the worker, store its plan and show its progress."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any
 
+from coevo_jax.errors import KilledError
 from coevo_jax.hosts import Hosts, compute_environment
-from coevo_jax.judges.judging import require_same_original
+from coevo_jax.processes import output
 from coevo_jax.processes.parent import Child
 from coevo_jax.progress import Meter, say
 from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.kills import Marks, pass_over_killers
 from coevo_jax.runs.records import RunInfo
 
-
-def reopen(folder: RunFolder) -> None:
-    """Make sure that finished samples still stand for their photographs, and give unreadable ones another try."""
-    for record in folder.records():
-        if record.status == "unreadable":
-            folder.record_path(record.sample.id).unlink()
-        else:
-            require_same_original(record)
+_KILLS_WITHOUT_RESULT = 3  # Then the memory is too small for the model, not for one sample.
 
 
-def search_run(
-    path: Path, weights: Path | None, info: RunInfo, hosts: Hosts, folder: RunFolder | None, *, quiet: bool
+def search_run(folder: RunFolder, weights: Path | None, info: RunInfo, hosts: Hosts, *, quiet: bool) -> None:
+    """Search host 0's unfinished samples. If the search is killed at some of them, it starts again with the others."""
+    for kills in itertools.count(1):
+        for record in pass_over_killers(folder):
+            output.note(f"{record.sample.id} ({record.status}): {record.reason}")
+        if not folder.pending() and hosts.hosts == 1:
+            return
+        marks = Marks(folder.path)
+        try:
+            return search_share(folder.path, weights, info, hosts, marks, folder, quiet=quiet)
+        except KilledError as error:
+            if not (suspects := ", ".join(marks.own())):
+                raise
+            hopeless = kills >= min(_KILLS_WITHOUT_RESULT, len(folder.dataset.samples)) and not folder.has_results()
+            if hopeless or hosts.hosts > 1:
+                raise KilledError(f"at sample {suspects}, {error}") from None
+            output.note(f"The search was killed at sample {suspects}, most likely for lack of memory. Going on")
+
+
+def search_share(
+    path: Path, weights: Path | None, info: RunInfo, hosts: Hosts, marks: Marks, own: RunFolder | None, *, quiet: bool
 ) -> None:
-    """Search this host's unfinished samples of the run at `path`. Only host 0, which holds the lock, has `folder`."""
+    """Run one worker on this host's samples of the run at `path`. Only host 0, which holds the lock, has `own`."""
     arguments = {"run": str(path), "weights": weights and str(weights), "hosts": dataclasses.asdict(hosts)}
-    arguments |= info.model_dump(include={"model", "settings"})
+    arguments |= {"info": info.model_dump(mode="json"), "token": marks.token}
     target = "coevo_jax.engine.worker:Worker"
-    with Child(target, arguments, title="the search", environment=compute_environment()) as worker:
-        plan = worker.call("plan")
-        if folder:
-            folder.info.execution, folder.info.hardware = plan["execution"], folder.info.hardware or plan["hardware"]
-            folder.save_info()
-        execution, devices = plan["execution"], f"{plan['hardware']['devices']} x {plan['hardware']['device']}"
-        say(execution["budget"], quiet)
-        say(f"Computing in {execution['precision']} on {devices}, {execution['chunk']} at a time.", quiet)
-        with Meter("searching", plan["samples"] * (plan["steps"] + 1), quiet=quiet) as meter:
-            worker.call("run", on_event=_Progress(meter, plan["finished"], plan["samples"], plan["steps"]))
+    try:
+        with Child(target, arguments, title="the search", environment=compute_environment()) as worker:
+            if hosts.host:  # The folder exists by now. Appends from several machines to one file can be lost.
+                output.current().keep_in(path / f"run-host{hosts.host}.log")
+            plan = worker.call("plan")
+            if own:
+                own.info.execution, own.info.hardware = plan["execution"], own.info.hardware or plan["hardware"]
+                own.save_info()
+            execution, devices = plan["execution"], f"{plan['hardware']['devices']} x {plan['hardware']['device']}"
+            say(execution["budget"], quiet)
+            say(f"Computing in {execution['precision']} on {devices}, {execution['chunk']} at a time.", quiet)
+            with Meter("searching", plan["samples"] * (plan["steps"] + 1), quiet=quiet) as meter:
+                worker.call("run", on_event=_Progress(meter, plan["finished"], plan["samples"], plan["steps"]))
+    except BaseException as error:
+        if not isinstance(error, KilledError):
+            marks.withdraw()
+        raise
 
 
 class _Progress:

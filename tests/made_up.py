@@ -7,8 +7,8 @@ import numpy as np
 from coevo_jax.data.images import file_hash, save_png
 from coevo_jax.data.samples import Box, Dataset, Sample
 from coevo_jax.judges.answers import Answer, Answers, Detection, Verdict
+from coevo_jax.runs import resuming
 from coevo_jax.runs.audit import save_changed
-from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Audit, ModelInfo, Original, Record, RunInfo, SearchLog
 
 BOX = Box(10, 10, 40, 30)
@@ -67,7 +67,7 @@ def run(path, finished, *, pending=(), rejected=(), model=MODEL, settings=None):
     keys = dict.fromkeys(key for one in finished for key in one.verdicts)
     judges = {key: OTHER if key.startswith("other") else MODEL for key in keys}
     dataset = Dataset(samples=[*(one.sample for one in finished), *pending], rejected=list(rejected))
-    with RunFolder.start(path, RunInfo(settings=settings or {}, model=model, judges=judges), dataset) as folder:
+    with resuming.start(path, RunInfo(settings=settings or {}, model=model, judges=judges), dataset) as folder:
         for one in finished:
             folder.save_record(one)
     return folder

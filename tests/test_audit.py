@@ -5,8 +5,8 @@ import pytest
 
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Box, Dataset, make_sample
+from coevo_jax.runs import resuming
 from coevo_jax.runs.audit import audit, magnified, save_changed
-from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Audit, RunInfo
 
 ORIGINAL = np.random.default_rng(0).integers(40, 200, (30, 50, 3), np.uint8)
@@ -52,7 +52,7 @@ def test_the_image_and_its_thumbnail_are_saved(tmp_path, shape, saved, panel):
     sample = make_sample("a", "a.jpg", (0, 0, shape[1] / 2, shape[0]), "cat", "dog")
     original, changed = np.full((*shape, 3), 60, np.uint8), np.full((*saved, 3), 60, np.uint8)
     changed[:, : saved[1] // 2] = np.random.default_rng(0).choice([58, 62], (saved[0], saved[1] // 2, 1))
-    with RunFolder.start(tmp_path, RunInfo(settings={}), Dataset(samples=[sample])) as folder:
+    with resuming.start(tmp_path, RunInfo(settings={}), Dataset(samples=[sample])) as folder:
         result = save_changed(folder, sample, original, changed)
     assert (result.largest_change, result.pixels_changed_outside) == (2, 0)
     np.testing.assert_array_equal(load_image(folder.image_path("a")), changed)

@@ -60,7 +60,7 @@ def test_the_benchmarks_cells_and_mask():
     assert frame.image.shape == (768, 768, 3)
     assert frame.edges == (36, 33, 96, 97)
     assert frame.cells.tolist() == [2 * 24 + 2, 2 * 24 + 3, 3 * 24 + 2, 3 * 24 + 3]
-    with pytest.raises(SearchError, match="no cell"):
+    with pytest.raises(InputError, match="no cell"):
         Crossvlad(0.1, STD).frame(np.zeros((768, 768, 3), np.uint8), Box(33, 33, 20, 200), 768, 24)
 
 
@@ -123,11 +123,12 @@ def test_a_second_image_with_another_size_box_and_names_compiles_nothing(searche
     assert second == []
 
 
-def test_a_constant_model_is_reported(tiny_owlvit):
+def test_a_constant_model_is_flagged_and_its_best_candidate_kept(tiny_owlvit):
     model, tokenizer = load_model(tiny_owlvit)
     model.patches.linear.kernel *= 0
-    with pytest.raises(SearchError, match="does not respond"):
-        Searcher(model, tokenizer, Settings(steps=2).checked(), jax.devices()[:1]).search(sample(), PHOTO)
+    changed, log = Searcher(model, tokenizer, Settings(steps=2).checked(), jax.devices()[:1]).search(sample(), PHOTO)
+    assert not log.responded
+    assert 0 < change_of(changed, PHOTO).max() <= 32
 
 
 def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(searcher):

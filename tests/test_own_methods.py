@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from coevo_jax import InputError, Settings, cli, evaluate_run, methods, run, searching
-from coevo_jax.engine import devices
+from coevo_jax.engine import worker
 from coevo_jax.engine.worker import Worker
 from coevo_jax.runs.folder import RunFolder
 from tests import commands
@@ -97,7 +97,7 @@ def words(tiny_owlvit, tmp_path):
 def here(words, monkeypatch, capsys):
     """Runs the command in this process, and gives its standard error."""
     monkeypatch.setattr(searching, "Child", WorkerHere)
-    monkeypatch.setattr(devices, "use_compilation_cache", lambda: None)
+    monkeypatch.setattr(worker, "use_compilation_cache", lambda: None)
 
     def command(status, method="mine:method"):
         with pytest.raises(SystemExit) as ended:

@@ -61,7 +61,8 @@ def interruptible():
 
 def test_killed_and_interrupted_it_equals_an_unbroken_run(data, settings, unbroken, tmp_path, interruptible):
     out = tmp_path / "run"
-    for how, finished, status in (signal.SIGKILL, 2, -signal.SIGKILL), (signal.SIGINT, 5, cli.INTERRUPTED):
+    stops = (signal.SIGKILL, 2, -signal.SIGKILL), (signal.SIGINT, 4, cli.INTERRUPTED), (signal.SIGTERM, 6, 143)
+    for how, finished, status in stops:
         line = commands.arguments("run", *words(data, out, settings))
         with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
             wait_for(lambda: len(list(out.glob("samples/*.json"))) >= finished, process)  # noqa: B023
@@ -75,6 +76,7 @@ def test_killed_and_interrupted_it_equals_an_unbroken_run(data, settings, unbrok
                     raise psutil.NoSuchProcess(worker.pid)
                 time.sleep(0.01)
         assert RunFolder(out).pending()
+        assert not list(out.glob("started/*")), "no sample is blamed for the stop"
     first = (out / "adv_images" / "000000000001.png").stat().st_mtime_ns
     commands.command("run", *words(data, out, settings))
     assert (out / "adv_images" / "000000000001.png").stat().st_mtime_ns == first
@@ -111,7 +113,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     [
         ({"steps": 21}, "--steps was 20, now 21"),
         ({"seed": 1}, "--seed was 0, now 1"),
-        ({"limit": 3}, "it has 12 samples"),
+        ({"limit": 3}, "lacks 9 of its finished samples"),
     ],
 )
 def test_other_settings_are_refused_with_the_difference(data, settings, unbroken, other, difference):

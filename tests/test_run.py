@@ -149,7 +149,7 @@ def test_only_a_command_line_without_a_sample_is_the_demo():
     assert run.with_demo(["--dataset=d"]) == ["--dataset=d"]
     assert run.with_demo(["--box", "1"]) == ["--box", "1"]
     assert run.with_demo(["--steps", "3"])[-2:] == ["--steps", "3"]
-    assert "owlvit" in run.with_demo([])
+    assert "--model=owlvit" in run.with_demo([])
 
 
 @pytest.mark.slow

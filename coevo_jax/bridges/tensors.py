@@ -10,7 +10,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from coevo_jax.accelerators import unused_by_torch
 from coevo_jax.errors import InputError
+from coevo_jax.processes.child import tell
 
 Tensors = dict[str, torch.Tensor]
 _NAMES_SHOWN = 5
@@ -19,6 +21,7 @@ _NAMES_SHOWN = 5
 def judging_device() -> str:
     """CUDA where there is one, set to true float32."""
     if not torch.cuda.is_available():
+        tell(unused_by_torch(torch.version.cuda))
         return "cpu"
     # By default cuDNN rounds float32 inputs to 10 bits of mantissa, which blurs a change of one grey level.
     if torch.__version__ >= "2.9":

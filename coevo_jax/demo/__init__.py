@@ -4,7 +4,9 @@ from pathlib import Path
 
 PHOTOGRAPH = Path(__file__).with_name("chelsea.png")
 BOX = (0, 0, 400, 300)
+SETTINGS = {"model": "owlvit", "epsilon": "8/255", "steps": 8, "population": 4}
 ARGUMENTS = (
     *("--image", str(PHOTOGRAPH), "--box", *map(str, BOX), "--source", "cat", "--target", "dog"),
-    *("--model", "owlvit", "--epsilon", "8/255", "--steps", "8", "--population", "4", "--out", "results/demo"),
+    *(f"--{name}={value}" for name, value in SETTINGS.items()),
+    *("--out", "results/demo"),
 )

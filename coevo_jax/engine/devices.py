@@ -1,4 +1,4 @@
-"""Choices that depend on the hardware: precision, how many candidates fit, and the compilation cache."""
+"""Choices that depend on the hardware: the precision, and how many candidates fit."""
 
 import contextlib
 import functools
@@ -9,20 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
-from coevo_jax.checkpoints import cache_dir
+from coevo_jax.memory import host_limit
 
 _HEADROOM = 0.85  # For the allocator's fragments and the small programs.
-
-
-def use_compilation_cache() -> None:
-    """Keep compiled programs between starts, unless JAX already has a place for them."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        folder = cache_dir() / "compiled"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Whoever can write here can run code.
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def precision(asked: str, device: Any) -> str:
@@ -43,8 +33,14 @@ def compiler_options(device: Any) -> dict[str, Any]:
 
 
 def memory_limit(device: Any) -> int:
-    """The bytes that JAX may use on the device."""
-    return int((device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total)
+    """The most bytes that JAX may use on the device. On a GPU other programs may hold some of them."""
+    return int((device.memory_stats() or {}).get("bytes_limit") or host_limit())
+
+
+def out_of_memory(error: BaseException) -> bool:
+    """Whether an error says that the device or the host had too little memory."""
+    exhausted = isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
+    return exhausted or isinstance(error, MemoryError)
 
 
 def bytes_of(tree: Any) -> int:
@@ -72,7 +68,7 @@ def largest_chunk(share: int, limit: int, compiled: Callable[[int], Any]) -> int
             try:
                 needed = memory_needed(compiled(chunk))
             except jax.errors.JaxRuntimeError as error:  # Some compilers refuse a program that is too large.
-                if "RESOURCE_EXHAUSTED" not in str(error):
+                if not out_of_memory(error):
                     raise
                 continue
             if needed <= room:
@@ -90,7 +86,7 @@ def hardware() -> dict[str, Any]:
         "hosts": jax.process_count(),
         "processor": _processor().get("model name") or platform.machine(),
         "cores": os.cpu_count(),
-        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "memory_gb": round(host_limit() / 1e9, 1),
     }
 
 

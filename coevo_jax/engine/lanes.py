@@ -6,12 +6,13 @@ ends gives its lane to the next sample.
 
 import dataclasses
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from coevo_jax.engine import devices
 from coevo_jax.engine.programs import Task
 from coevo_jax.engine.searcher import Program, Searcher
 from coevo_jax.search import State
@@ -35,6 +36,10 @@ class Reply:
     state: State
     curve: list[float]
     seconds: float
+
+
+class ChunkTooLarge(Exception):
+    """Raised inside a search whose call ran out of memory. Its state is lost, but a smaller chunk may fit."""
 
 
 type Search[T] = Generator[Call, Reply, T]
@@ -61,7 +66,7 @@ def run_all(searcher: Searcher, searches: Iterable[Search[Any]]) -> None:
 
     def resume(search: Search[Any], reply: Any) -> None:
         try:
-            call = search.send(reply)
+            call = search.throw(reply) if isinstance(reply, Exception) else search.send(reply)
         except StopIteration:
             return
         waiting.setdefault(call.program, {})[search] = call
@@ -75,7 +80,18 @@ def run_all(searcher: Searcher, searches: Iterable[Search[Any]]) -> None:
             resume(search, None)
         elif waiting:
             batch = waiting.pop(max(waiting, key=fullness))
-            for search, reply in zip(batch, answer(searcher, list(batch.values())), strict=True):
+            for search, reply in zip(batch, _outcomes(searcher, list(batch.values())), strict=True):
                 resume(search, reply)
         else:
             return
+
+
+def _outcomes(searcher: Searcher, calls: list[Call]) -> Sequence[Reply | Exception]:
+    """The replies or, if the memory ran out, the error to raise in each search."""
+    try:
+        return answer(searcher, calls)
+    except Exception as error:
+        if not devices.out_of_memory(error):
+            raise
+        kind = ChunkTooLarge if searcher.avoid(calls[0].program) else MemoryError
+        return [kind(str(error)) for _ in calls]

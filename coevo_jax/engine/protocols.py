@@ -8,7 +8,7 @@ import numpy as np
 from coevo_jax.data.images import resize
 from coevo_jax.data.samples import Box, pixel_bounds
 from coevo_jax.engine.geometry import covered_cells
-from coevo_jax.errors import SearchError
+from coevo_jax.errors import InputError, SearchError
 from coevo_jax.settings import grey_levels
 
 Edges = tuple[int, int, int, int]
@@ -66,7 +66,7 @@ class Crossvlad(Pixels):
         cell = size // grid
         rows, columns = (np.arange(-(-a // cell), min(b // cell + 1, grid)) for a, b in ((top, bottom), (left, right)))
         if not (len(rows) and len(columns) and left < right and top < bottom):
-            raise SearchError("the benchmark's rule gives this box no cell: it crosses no line of the token grid")
+            raise InputError("the benchmark's rule gives this box no cell: it crosses no line of the token grid")
         return Frame(resize(original, size, size), (left, top, right, bottom), (rows[:, None] * grid + columns).ravel())
 
     def whole_levels(self, change: np.ndarray) -> np.ndarray:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from coevo_jax.data.samples import Sample
-from coevo_jax.engine.lanes import Call, Search
+from coevo_jax.engine.lanes import Call, ChunkTooLarge, Search
 from coevo_jax.engine.protocols import Pixels, apply_change
 from coevo_jax.engine.searcher import Searcher
-from coevo_jax.errors import SearchError
+from coevo_jax.errors import InputError
+from coevo_jax.processes.child import tell
 from coevo_jax.runs.records import Attempt, SearchLog
 from coevo_jax.search import State
 
@@ -32,7 +33,16 @@ def pursue(
     searcher: Searcher, sample: Sample, original: np.ndarray, on_progress: OnProgress = lambda *_: None
 ) -> Search[tuple[np.ndarray, SearchLog]]:
     """Gives the changed image and the search's log. `on_progress` gets the generations done and the best fitness."""
-    pursuit = _Pursuit(searcher, sample, original, on_progress)
+    while True:
+        pursuit = _Pursuit(searcher, sample, original, on_progress)
+        try:
+            return (yield from _to_the_end(pursuit, original))
+        except ChunkTooLarge:
+            tell(f"{sample.id}: {pursuit.program.chunk} at a time ran out of memory; starting again with fewer")
+
+
+def _to_the_end(pursuit: "_Pursuit", original: np.ndarray) -> Search[tuple[np.ndarray, SearchLog]]:
+    searcher = pursuit.searcher
     found, curve = yield from pursuit.attempt(searcher.protocol, pursuit.job.blank.best_delta)
     clean_fitness = curve[0] if pursuit.job.clean_fitness is None else pursuit.job.clean_fitness
     smallest = None
@@ -47,16 +57,17 @@ def pursue(
             else:
                 failed = levels
     curve = [*curve[:-2], curve[-1]]  # The last generation includes its offspring.
-    if not np.isfinite([clean_fitness, found.fitness, *curve]).all():
-        raise SearchError("the fitness is not finite")
+    if not np.isfinite([clean_fitness, found.fitness]).all():
+        raise InputError("the fitness is not finite, so the search had nothing to go by")
     return found.image, SearchLog(
         clean_fitness=clean_fitness,
         fitness=found.fitness,
-        curve=curve,
+        curve=[best if math.isfinite(best) else clean_fitness for best in curve],
         passes=pursuit.job.passes + sum(attempt.passes for attempt in pursuit.attempts),
         seconds=time.perf_counter() - pursuit.began,
         attempts=pursuit.attempts if searcher.method.loss.stops else [],
         smallest_levels=smallest,
+        responded=pursuit.responded,
     )
 
 
@@ -71,8 +82,9 @@ class _Pursuit:
         self.began, self.searcher, self.on_progress = time.perf_counter(), searcher, on_progress
         self.job = searcher.prepare(sample, original)
         self.attempts: list[Attempt] = []
+        self.responded = not searcher.steps
         if not math.isfinite(self.job.clean_fitness or 0):
-            raise SearchError("the model's features of the clean image are not finite")
+            raise InputError("the model's features of the clean image are not finite")
         self.program = searcher.program(self.job)
         if self.job.clean_fitness is not None:
             on_progress(0, self.job.clean_fitness)
@@ -108,8 +120,7 @@ class _Pursuit:
         if found is None or checked != curve[-1]:
             found, passes = self._check(protocol, state), passes + 1
         held = stops and found.fitness > 0
-        if steps and not (held or self.attempts or state.responded):
-            raise SearchError("every gradient was zero or not finite: the model does not respond to this region")
+        self.responded |= held or bool(state.responded)
         self.attempts.append(Attempt(levels=float(protocol.levels.mean()), passes=passes, held=held))
         return found, curve
 

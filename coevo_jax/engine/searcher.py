@@ -160,10 +160,16 @@ class Searcher:
         chunk = self._fitting(job, self.chunk)
         return Program(self._compiled(job, chunk), chunk, chunk if self._shares else 1)
 
+    def avoid(self, program: Program) -> bool:
+        """Use only smaller programs than this one, which ran out of memory. False if it has no smaller chunk."""
+        if program.chunk == 1 or not self._whole.is_fully_addressable:  # Other hosts would not follow.
+            return False
+        self.memory = min(self.memory, devices.memory_needed(program.compiled) - 1)
+        return True
+
     def _fitting(self, job: Job, most: int) -> int:
         chunk = devices.largest_chunk(most, self.memory, lambda size: self._compiled(job, size))
         if chunk is None:
-            # Not a SearchError: a small device must not make the model look robust.
             raise InputError(
                 f"a population of {self.method.strategy.population} on this region does not fit the device's "
                 f"{self.memory / 1e9:.1f} GB: scale the image down, or use a larger device"

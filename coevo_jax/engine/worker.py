@@ -5,7 +5,8 @@ import dataclasses
 import hashlib
 import math
 import queue
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -13,33 +14,35 @@ from typing import Any
 import jax
 import numpy as np
 
-from coevo_jax import methods
+from coevo_jax import accelerators, methods
 from coevo_jax.converted import read_tokenizer
-from coevo_jax.data.images import file_hash, load_image
+from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Sample, check_box
 from coevo_jax.engine import devices, lanes
+from coevo_jax.engine.cache import use_compilation_cache
 from coevo_jax.engine.pursuit import pursue
 from coevo_jax.engine.searcher import Searcher
 from coevo_jax.errors import InputError, SearchError
 from coevo_jax.hosts import Hosts
 from coevo_jax.models import store
 from coevo_jax.models.own import OwnEncoder
-from coevo_jax.processes.child import emit
-from coevo_jax.runs.audit import save_changed
+from coevo_jax.processes.child import emit, tell, when_orphaned
+from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.records import ModelInfo, Original, Record
+from coevo_jax.runs.kills import Marks
+from coevo_jax.runs.records import Original, Record, RunInfo, Status
 from coevo_jax.search import checks
 from coevo_jax.settings import Settings
 
+_SEARCH = ("coevo-jax", "jax", "jaxlib")  # The versions on which a search's image depends.
 _PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slowest.
 
 
 class Worker:
     """Several samples go to one device each. A single sample has its population spread over all devices."""
 
-    def __init__(
-        self, run: str, weights: str | None, model: dict[str, str], settings: dict[str, Any], hosts: dict[str, Any]
-    ) -> None:
+    def __init__(self, run: str, weights: str | None, info: dict[str, Any], hosts: dict[str, Any], token: str) -> None:
+        tell(accelerators.cuda_clash())
         self.hosts = Hosts(**hosts)
         if self.hosts.hosts > 1:
             # This waits for every host, and host 0 creates the run folder before it joins.
@@ -52,12 +55,20 @@ class Worker:
                 coordinator_bind_address=address,
                 shutdown_timeout_seconds=_PATIENCE,
             )
-        devices.use_compilation_cache()
-        self.folder = RunFolder(run)
-        self.folder.require_same(settings, self.folder.dataset)
-        self.folder.require_same_model(ModelInfo(**model))
+        use_compilation_cache()
+        if jax.default_backend() == "cpu":
+            tell(accelerators.unused_by_jax())
+        self.folder, asked = RunFolder(run), RunInfo(**info)
+        self.folder.require_same(asked)
+        self.marks = Marks(self.folder.path, token)
+        when_orphaned.append(self.marks.withdraw)
+        began_with = self.folder.info.versions
+        self.versions = {name: asked.versions[name] for name in _SEARCH if asked.versions[name] != began_with.get(name)}
+        if self.versions:
+            changes = (f"{name} {now}, not {began_with.get(name)}" for name, now in self.versions.items())
+            tell(f"This run goes on under other versions than it began with ({'; '.join(changes)}). Its records say so")
         samples, stored = self.folder.dataset.samples, self.folder.info.execution
-        given = Settings(**settings)
+        given = Settings(**asked.settings)
         # A resumed run computes as it began, so that its images are those of an unbroken one.
         self.precision = stored.get("precision") or devices.precision(given.precision, jax.local_devices()[0])
         chunk = min(filter(None, (stored.get("chunk"), given.chunk)), default=None)
@@ -112,7 +123,7 @@ class Worker:
             # The smallest box sets the chunk, since larger ones fall back to what fits them.
             for sample in sorted(self.folder.dataset.samples, key=lambda one: one.box.width * one.box.height):
                 # A sample at fault is recorded when its turn comes.
-                with self._blaming_own_code(), contextlib.suppress(InputError, SearchError):
+                with self._blaming_own_code(), contextlib.suppress(InputError):
                     first.choose_chunk(first.prepare(sample, load_image(sample.image)))
                     break
         for searcher in self.searchers:
@@ -128,38 +139,62 @@ class Worker:
 
     def run(self) -> None:
         """Search this host's samples, and wait for the other hosts."""
+        kills = self.marks.kills()
         pending: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
-        for entry in [*self.pending, *[None] * len(self.searchers)]:
+        for entry in [*(sample for sample in self.pending if not kills[sample.id]), *[None] * len(self.searchers)]:
             pending.put(entry)
 
-        def finish(searcher: Searcher, sample: Sample) -> lanes.Search[None]:
-            record = yield from self._search(searcher, sample)
-            if self.writes:
-                self.folder.save_record(record)
-            emit(id=sample.id, status=record.status, reason=record.reason)
-
-        def work(searcher: Searcher) -> None:
+        def work(searcher: Searcher, samples: Iterable[Sample]) -> None:
             with self._blaming_own_code():
-                lanes.run_all(searcher, (finish(searcher, sample) for sample in iter(pending.get, None)))
+                lanes.run_all(searcher, (self._finish(searcher, sample) for sample in samples))
 
         # No `with`: after an error the parent ends this process, and must not wait for the other devices.
         pool = ThreadPoolExecutor(len(self.searchers))
-        for future in as_completed([pool.submit(work, searcher) for searcher in self.searchers]):
+        for future in as_completed([pool.submit(work, one, iter(pending.get, None)) for one in self.searchers]):
             future.result()
+        for sample in self.pending:
+            if kills[sample.id]:  # Last and alone, so that another kill holds up no other sample and is its own.
+                work(self.searchers[0], [sample])
+        jax.effects_barrier()  # For what `jax.debug.print` still has to say.
         jax.distributed.shutdown()
+
+    def _finish(self, searcher: Searcher, sample: Sample) -> lanes.Search[None]:
+        self.marks.add(sample)
+        record = yield from self._search(searcher, sample)
+        if self.writes:
+            self.folder.save_record(record)
+        self.marks.forget(sample)
+        emit(id=sample.id, status=record.status, reason=record.reason)
 
     def _search(self, searcher: Searcher, sample: Sample) -> lanes.Search[Record]:
         """A fault of the sample is recorded. Any other, such as a full disk or a lost device, stops the run."""
+        original = None
         try:
-            digest, pixels = file_hash(sample.image), load_image(sample.image)
-            original = Original(sha256=digest, width=pixels.shape[1], height=pixels.shape[0])
-            check_box(sample.box, original.width, original.height)
+            pixels = load_image(sample.image)
+            check_box(sample.box, pixels.shape[1], pixels.shape[0])
+            original = Original.of(sample.image, pixels.shape[1], pixels.shape[0])
             changed, log = yield from pursue(
                 searcher, sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
             )
-        except InputError as error:
-            return Record(sample=sample, status="unreadable", reason=str(error))
-        except SearchError as error:
-            return Record(sample=sample, status="failed", reason=str(error), original=original)
-        audit = save_changed(self.folder, sample, pixels, changed) if self.writes else None
-        return Record(sample=sample, status="done", original=original, search=log, audit=audit)
+        except Exception as error:
+            status, reason = self._fault(error, was_read=original is not None)
+            return Record(sample=sample, status=status, reason=reason, original=original)
+        record = Record(sample=sample, status="done")
+        if self.writes:
+            record = finished_record(self.folder, sample, original, pixels, changed)
+        record.search = log.model_copy(update={"versions": self.versions})
+        return record
+
+    def _fault(self, error: Exception, *, was_read: bool) -> tuple[Status, str]:
+        """The status and the reason for a sample whose search raised. Too little memory is never a failed attack."""
+        if isinstance(error, InputError):
+            return "skipped" if was_read else "unreadable", str(error)
+        if isinstance(error, SearchError):
+            return "failed", str(error)
+        if devices.out_of_memory(error) and (self.hosts.hosts == 1 or len(self.folder.dataset.samples) > 1):
+            traceback.print_exception(error)
+            return "skipped", "it ran out of memory: scale the image down, free the device, or use a larger one"
+        if isinstance(error, OSError | jax.errors.JaxRuntimeError) or self.settings.method not in methods.METHODS:
+            raise error
+        traceback.print_exception(error)
+        return "skipped", f"{type(error).__name__}: {error} (the traceback is in the run's log)"

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from coevo_jax.checkpoints import Checkpoint
-from coevo_jax.data.images import file_hash, image_size
+from coevo_jax.data.images import image_size
 from coevo_jax.errors import CallError, InputError
 from coevo_jax.judges.answers import Verdict
 from coevo_jax.judges.defences import check
 from coevo_jax.judges.protocol import Judge, Question, Request
 from coevo_jax.progress import Meter
+from coevo_jax.runs.files import content_hash
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo, Record
+from coevo_jax.runs.resuming import verify_image
 from coevo_jax.scoring.rules import score
 
 _CRASHES_IN_A_ROW = 3
@@ -24,9 +26,9 @@ def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str]
     """
     info = identify(folder, checkpoint)
     keys = {info.name: None} | {f"{info.name}+{defence}": defence for defence in map(check, defences)}
-    tally, left = _Tally(info.name), []
+    tally, left = _Tally(keys), []
     for record in folder.records():
-        if record.status == "unreadable":
+        if record.status in ("unreadable", "skipped"):
             continue
         if keys.keys() <= record.verdicts.keys():
             tally.add(record)
@@ -78,8 +80,8 @@ def identify(folder: RunFolder, checkpoint: Checkpoint) -> ModelInfo:
 
 
 def require_same_original(record: Record) -> None:
-    """Refuse a photograph that is no longer the one the changed image was made from."""
-    if record.original and file_hash(record.sample.image) != record.original.sha256:
+    """Refuse a photograph that is no longer the one the changed image was made from. A missing one passes."""
+    if record.original and content_hash(record.sample.image) not in (None, record.original.sha256):
         raise InputError(
             f"{record.sample.image} has changed since sample {record.sample.id} was made from it: "
             "put the earlier file back, or start a new run"
@@ -89,6 +91,10 @@ def require_same_original(record: Record) -> None:
 def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, str | None]) -> None:
     """Add the missing verdicts, storing each as it comes."""
     sample, saved = record.sample, folder.image_path(record.sample.id)
+    if not sample.image.exists():
+        raise InputError(f"{sample.image} does not exist. If the data set has moved, give it as --dataset")
+    if fault := verify_image(folder, record):
+        raise InputError(f"{fault}. The command that made the run makes it again")
     width, height = image_size(sample.image)
     question = Question(
         source=sample.source, target=sample.target, region=sample.box.corners, width=width, height=height
@@ -104,19 +110,22 @@ def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, s
 
 
 class _Tally:
-    """The strict rates so far, without a defence. A failed sample is a failed attack."""
+    """The strict rates so far: each task's without a defence, then all tasks under each defence."""
 
-    def __init__(self, key: str) -> None:
-        self._key = key
+    def __init__(self, keys: dict[str, str | None]) -> None:
+        self._keys = keys
         self._successes: Counter[str] = Counter()
         self.samples = 0
 
     def add(self, record: Record) -> None:
-        self.samples += 1
-        if changed := record.verdicts[self._key].changed:
-            tasks = score(changed, record.sample, "strict", clean=False)
-            self._successes.update({task.upper(): int(success) for task, success in tasks.items()})
-            self._successes["all tasks"] += all(tasks.values())
+        self.samples += 1  # A failed sample is a failed attack.
+        for key, defence in self._keys.items() if record.status == "done" else ():
+            if changed := record.verdicts[key].changed:
+                tasks = score(changed, record.sample, "strict", clean=False)
+                if not defence:
+                    self._successes.update({task.upper(): int(success) for task, success in tasks.items()})
+                self._successes[f"all tasks after {defence}" if defence else "all tasks"] += all(tasks.values())
 
     def __str__(self) -> str:
-        return "".join(f", {name} {count / self.samples:.0%}" for name, count in self._successes.items())
+        rates = ", ".join(f"{name} {count / self.samples:.0%}" for name, count in self._successes.items())
+        return rates and f", {'undefended: ' * (len(self._keys) > 1)}{rates}"

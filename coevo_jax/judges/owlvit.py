@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from coevo_jax.errors import InputError
 from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection
 from coevo_jax.judges.protocol import Question
 from coevo_jax.judges.thresholds import MIN_REGION_IOU, MIN_SCORE
@@ -38,15 +39,17 @@ class OwlVit:
 
     @torch.inference_mode()
     def _embed(self, names: Sequence[str]) -> torch.Tensor:
-        """A name too long for the text tower is cut short; the end token, which the tower reads out, stays."""
+        """A name too long for the text tower is refused: cut short, two names could become one query."""
+        room = self._model.config.text_config.max_position_embeddings
         inputs = self._original.tokenizer(
             [f"a photo of a {name}" for name in names],
             padding="max_length",
-            truncation=True,
-            max_length=self._model.config.text_config.max_position_embeddings,
+            max_length=room,
             split_special_tokens=True,
             return_tensors="pt",
         )
+        if (length := inputs.input_ids.shape[1]) > room:
+            raise InputError(f"the name {names[0]!r} is too long: {length} tokens, where the model takes {room}")
         vectors = self._model.owlvit.get_text_features(**inputs.to(self._model.device)).pooler_output
         return vectors / vectors.norm(dim=-1, keepdim=True)
 

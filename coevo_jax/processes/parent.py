@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import queue
-import re
 import signal
 import subprocess
 import sys
@@ -14,7 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
-from coevo_jax.errors import CallError, ChildError, InputError
+from coevo_jax.errors import CallError, ChildError, InputError, KilledError, Terminated
+from coevo_jax.processes import output
 from coevo_jax.processes.child import GREETING
 
 _SERVE = "from coevo_jax.processes.child import serve; serve()"
@@ -28,7 +28,6 @@ _FOREIGN_BOOTSTRAP = (
 _ERRORS: dict[str, type[Exception]] = {"input": InputError, "os": OSError, "call": CallError}
 _LAST_LINES = 20
 _LINE_LENGTH = 500
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Child:
@@ -56,9 +55,11 @@ class Child:
         paths: Sequence[Path] = (),
     ) -> None:
         self._title, self._timeout, self._closed = title, timeout, False
-        own = [sys.executable, "-c", _BOOTSTRAP, *sys.path]
+        self._output = output.current()
+        self._output.begin(title)
+        own = [sys.executable, "-u", "-c", _BOOTSTRAP, *sys.path]
         self._process = subprocess.Popen(
-            [python, "-E", "-c", _FOREIGN_BOOTSTRAP, Path(__file__).parents[1], *paths] if python else own,
+            [python, "-u", "-E", "-c", _FOREIGN_BOOTSTRAP, Path(__file__).parents[1], *paths] if python else own,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -89,10 +90,14 @@ class Child:
         """Call a method and return its result. What it passes to `emit` on the way goes to `on_event`."""
         # A hung child may not even read, and the wait for that must end too.
         _in_background(self._send, json.dumps({"method": method, "arguments": arguments or {}}) + "\n")
-        while "event" in (reply := self._receive()):
-            on_event(reply["event"])
-        if "error" in reply:
-            raise _ERRORS[reply["error"]](reply["message"])
+        while "result" not in (reply := self._receive()):
+            if "event" in reply:
+                on_event(reply["event"])
+            elif "note" in reply:
+                self._output.note(reply["note"])
+            else:
+                log = f" (the traceback is in {self._output.path})" if reply["traced"] and self._output.path else ""
+                raise _ERRORS[reply["error"]](reply["message"] + log)
         return reply["result"]
 
     def close(self) -> None:
@@ -103,6 +108,7 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # The group has ended already.
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        self._log_reader.join(timeout=2)
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
 
@@ -120,7 +126,8 @@ class Child:
     def _read_replies(self, stream: IO[str]) -> None:
         with stream:
             while (line := stream.readline()) not in (GREETING, ""):
-                self._log(line)
+                if line.strip():
+                    self._log(line)
             for line in stream:
                 self._replies.put(line)
         self._replies.put("")
@@ -131,8 +138,9 @@ class Child:
                 self._log(line)
 
     def _log(self, line: str) -> None:
+        self._output.write(line)
         if line.strip():
-            self._last_lines.append(_CONTROL.sub("?", line[:_LINE_LENGTH].rstrip()))
+            self._last_lines.append(output.harmless(line[:_LINE_LENGTH].rstrip()))
 
     def _receive(self) -> dict[str, Any]:
         try:
@@ -143,14 +151,19 @@ class Child:
             return cast(dict[str, Any], json.loads(line))
         status = self._process.wait()
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):  # The second is how a launcher script reports it.
-            raise self._failure("was killed, most likely for lack of memory")
+            raise self._failure("was killed, most likely for lack of memory", KilledError)
+        if status == -signal.SIGTERM:  # A scheduler sends it to every process of the job.
+            raise Terminated
         raise self._failure(f"ended with status {status}")
 
-    def _failure(self, what: str) -> ChildError:
+    def _failure(self, what: str, kind: type[ChildError] = ChildError) -> ChildError:
         self.close()
-        self._log_reader.join(timeout=2)
-        log = "\n".join(self._last_lines)
-        return ChildError(f"{self._title} {what}" + (f". Its last lines:\n{log}" if log else ""))
+        parts = [f"{self._title} {what}"]
+        if self._output.path:
+            parts.append(f"All that it printed is in {self._output.path}")
+        if self._last_lines:
+            parts.append("\n".join(["Its last lines:", *self._last_lines]))
+        return kind(". ".join(parts))
 
 
 def _in_background(work: Callable[[Any], None], argument: Any) -> threading.Thread:

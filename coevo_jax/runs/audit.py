@@ -7,9 +7,9 @@ from PIL import Image
 
 from coevo_jax.data.images import resize, save_png
 from coevo_jax.data.samples import Box, Sample
-from coevo_jax.runs.files import atomic
+from coevo_jax.runs.files import atomic, content_hash
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.records import Audit
+from coevo_jax.runs.records import Audit, Original, Record, SavedImage
 
 PANEL = 256
 
@@ -28,6 +28,15 @@ def magnified(original: np.ndarray, changed: np.ndarray) -> np.ndarray:
     change //= largest
     change += 128
     return change.astype(np.uint8)
+
+
+def finished_record(
+    folder: RunFolder, sample: Sample, original: Original, pixels: np.ndarray, changed: np.ndarray
+) -> Record:
+    """Save a changed image, and give its sample's record, which is not stored yet."""
+    found, saved = save_changed(folder, sample, pixels, changed), SavedImage.of(folder.image_path(sample.id))
+    target = content_hash(sample.target_image) if sample.target_image else None
+    return Record(sample=sample, status="done", original=original, audit=found, saved=saved, target_sha256=target)
 
 
 def save_changed(folder: RunFolder, sample: Sample, original: np.ndarray, changed: np.ndarray) -> Audit:

@@ -1,21 +1,23 @@
-"""A run folder: creating it, resuming it and reading it back."""
+"""A run folder: its files, and reading and writing them."""
 
 import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import filelock
 from pydantic import BaseModel, ValidationError
 
 from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
-from coevo_jax.runs.files import PARTIAL, write_text
-from coevo_jax.runs.records import FORMAT_VERSION, ModelInfo, Record, RunInfo
+from coevo_jax.runs.files import PARTIAL, content_hash, write_text
+from coevo_jax.runs.locks import locked
+from coevo_jax.runs.records import FORMAT_VERSION, Record, RunInfo
 from coevo_jax.settings import Settings, option
 
+LOG = "run.log"
 _LOCK = ".lock"
 
 
@@ -32,51 +34,71 @@ class RunFolder:
         self.info = _read(RunInfo, self.path / "run.json")
         self.dataset = _read(Dataset, self.path / "inputs.json")
 
-    @classmethod
-    @contextlib.contextmanager
-    def start(cls, path: Path, info: RunInfo, dataset: Dataset) -> Iterator[Self]:
-        """Create the run, or resume it if `path` holds the same one. It stays locked inside the block."""
-        check_available(path, info.settings, dataset)
-        path.mkdir(parents=True, exist_ok=True)
-        with lock(path):
-            if not (path / "run.json").exists():
-                write_text(path / "inputs.json", dataset.model_dump_json())
-                write_text(path / "run.json", info.model_dump_json(indent=2))
-            folder = cls(path)
-            folder.require_same(info.settings, dataset)
-            if folder.info.method_code != info.method_code:
-                if any(record.status == "done" for record in folder.records()):
-                    raise InputError(
-                        f"the file of --method {info.settings['method']} has changed since {path} was begun. "
-                        "Restore it to resume, or choose another --out"
-                    )
-                # A method that has made no image yet may be mended.
-                for record in folder.records():
-                    folder.record_path(record.sample.id).unlink()
-                folder.info = info
-                folder.save_info()
-            if info.model:
-                folder.require_same_model(info.model)
-            yield folder
+    @property
+    def dataset(self) -> Dataset:
+        """The samples, with their photographs where they were last seen."""
+        return self._dataset
 
-    def require_same(self, settings: dict[str, Any], dataset: Dataset) -> None:
-        """Refuse other settings or other samples than the stored ones, naming the difference."""
-        # A run that ran out of memory may go on with a smaller chunk.
-        if settings.get("chunk") and settings["chunk"] <= self.info.execution.get("chunk", 0):
-            settings = {name: value for name, value in settings.items() if name != "chunk"}
-        if found := differences(self.info.settings, settings) or _sample_differences(self.dataset, dataset):
+    @dataset.setter
+    def dataset(self, dataset: Dataset) -> None:
+        self._samples = {sample.id: self._with_own_original(sample) for sample in dataset.samples}
+        self._dataset = Dataset(samples=list(self._samples.values()), rejected=dataset.rejected)
+
+    def _with_own_original(self, sample: Sample) -> Sample:
+        """A photograph that is stored in the run folder moves with it."""
+        if sample.image.parent.name == "originals" and (own := self.original_path(sample.id)).exists():
+            return sample.model_copy(update={"image": own})
+        return sample
+
+    def has_results(self) -> bool:
+        """Whether any sample has its changed image. Until then the run is bound to no settings."""
+        return any(record.audit for record in self.records())
+
+    def require_same(self, info: RunInfo) -> None:
+        """Refuse other settings, other code of a user's method or other weights, however those are named."""
+        self.require_same_settings(info.settings)
+        if self.info.method_code != info.method_code:
+            raise InputError(
+                f"the file of --method {info.settings['method']} has changed since {self.path} was begun. "
+                "Restore it to resume, or choose another --out"
+            )
+        if (old := self.info.model) and (new := info.model) and old.revision != new.revision:
+            raise InputError(
+                f"{self.path} was made with {old.name} at revision {old.revision}, not {new.name} at {new.revision}. "
+                "Use those weights, or another --out"
+            )
+
+    def require_same_settings(self, settings: dict[str, Any]) -> None:
+        """Refuse other settings than the stored ones, naming the difference."""
+        if ("images" in settings) != ("images" in self.info.settings):
+            found = ["only one of the two is of another tool's images"]
+        elif "images" in settings:
+            found = []  # They are known by their hashes, and their budget only decides how they are scored.
+        elif settings.get("chunk") and settings["chunk"] <= self.info.execution.get("chunk", 0):
+            found = differences(self.info.settings, {name: settings[name] for name in settings if name != "chunk"})
+        else:
+            found = differences(self.info.settings, settings)
+        if found:
             raise InputError(
                 f"{self.path} holds another run ({'; '.join(found)}). "
                 "Repeat its settings to resume it, or choose another --out"
             )
 
-    def require_same_model(self, new: ModelInfo) -> None:
-        """Refuse other weights than those that the run searched, however they are named."""
-        if (old := self.info.model) and old.revision != new.revision:
-            raise InputError(
-                f"{self.path} was made with {old.name} at revision {old.revision}, not {new.name} at {new.revision}. "
-                "Use those weights, or another --out"
-            )
+    def image_fault(self, record: Record) -> str | None:
+        """Why a sample's PNG is not the one that was saved, if it is not."""
+        if not record.audit:
+            return None
+        path, saved = self.image_path(record.sample.id), record.saved
+        if not path.is_file():
+            return f"{path} is missing"
+        status = path.stat()
+        if saved is None or (status.st_size, status.st_mtime_ns) == (saved.size, saved.modified_ns):
+            return None
+        return None if content_hash(path) == saved.sha256 else f"{path} is not the image that was saved"
+
+    def original_path(self, sample_id: str) -> Path:
+        """A photograph that was given as an array."""
+        return self.path / "originals" / f"{sample_id}.png"
 
     def image_path(self, sample_id: str) -> Path:
         """The changed image."""
@@ -95,8 +117,10 @@ class RunFolder:
         return [sample for sample in self.dataset.samples if not self.record_path(sample.id).exists()]
 
     def record(self, sample_id: str) -> Record:
-        """One finished sample."""
-        return _read(Record, self.record_path(sample_id))
+        """One finished sample. Its paths are those of `dataset`, which follow a data set that was moved."""
+        record = _read(Record, self.record_path(sample_id))
+        record.sample = self._samples.get(sample_id, record.sample)
+        return record
 
     def records(self) -> Iterator[Record]:
         """The finished samples in order, read one at a time."""
@@ -105,6 +129,10 @@ class RunFolder:
     def save_record(self, record: Record) -> None:
         """Store a sample's record, which marks it as finished."""
         write_text(self.record_path(record.sample.id), record.model_dump_json())
+
+    def save_dataset(self) -> None:
+        """Store `dataset`."""
+        write_text(self.path / "inputs.json", self.dataset.model_dump_json())
 
     def save_info(self) -> None:
         """Store `info`."""
@@ -121,15 +149,16 @@ def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
     ]
 
 
-def check_available(path: Path, settings: dict[str, Any], dataset: Dataset) -> None:
-    """Refuse a place that holds anything but this very run. Writes nothing."""
+def check_available(path: Path, settings: dict[str, Any]) -> None:
+    """Refuse a place that holds anything but a run that can take these settings. Writes nothing."""
     if (path / "run.json").exists():
-        RunFolder(path).require_same(settings, dataset)
+        if (folder := RunFolder(path)).has_results():
+            folder.require_same_settings(settings)
     elif any(place.exists() and not place.is_dir() for place in (path, *path.parents)):
         raise InputError(f"{path} cannot be a folder: a file is in its way")
     elif path.exists():
         # A start that was cut short leaves the lock, and perhaps the inputs, but no run.json.
-        ours = {_LOCK, "inputs.json"} if (path / _LOCK).exists() else set()
+        ours = {_LOCK, f"{_LOCK}-lease", "inputs.json"} if (path / _LOCK).exists() else set()
         if any(entry.name not in ours and not entry.match(PARTIAL) for entry in path.iterdir()):
             raise InputError(f"{path} is neither empty nor a run folder: choose another --out")
 
@@ -137,11 +166,11 @@ def check_available(path: Path, settings: dict[str, Any], dataset: Dataset) -> N
 @contextlib.contextmanager
 def lock(path: Path) -> Iterator[None]:
     """Keep other processes out of the run folder, and clear away the half-written files of a killed one."""
-    try:
-        held = filelock.FileLock(path / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"another process is working in {path}: wait for it, or choose another folder") from None
-    with held:
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(locked(path / _LOCK, wait=False))
+        except filelock.Timeout:
+            raise InputError(f"another process is working in {path}: wait for it, or choose another folder") from None
         for partial in [*path.glob(PARTIAL), *path.glob(f"*/{PARTIAL}")]:
             partial.unlink()
         yield
@@ -159,16 +188,3 @@ def _read[Stored: BaseModel](kind: type[Stored], path: Path) -> Stored:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{path} is damaged: {' '.join(map(str, (*first['loc'], first['msg'])))}") from None
-
-
-def _sample_differences(stored: Dataset, given: Dataset) -> list[str]:
-    if len(stored.samples) != len(given.samples):
-        return [f"it has {len(stored.samples)} samples, now there are {len(given.samples)}"]
-    for old, new in zip(stored.samples, given.samples, strict=True):
-        if old != new:
-            return [
-                f"sample {old.id}: {name} was {value}, now {getattr(new, name)}"
-                for name, value in old
-                if value != getattr(new, name)
-            ]
-    return []

@@ -2,16 +2,19 @@
 
 import importlib.metadata
 import platform
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from coevo_jax import __version__
+from coevo_jax.data.images import file_hash
 from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import Verdict
 
 FORMAT_VERSION = 1
 Status = Literal["done", "failed", "unreadable", "skipped"]
+_NEVER_SEARCHED = ("gives this box no cell", "does not fit the device", "features of the clean image are not finite")
 _LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "pillow", "torch", "transformers")
 
 
@@ -32,13 +35,15 @@ class ModelInfo(BaseModel, frozen=True):
 class RunInfo(BaseModel):
     """`run.json`. `model` is None for images made by another tool; `judges` is keyed like `Record.verdicts`.
 
-    `method_code` is a digest of the file of a user's own method.
+    `method_code` is a digest of the file of a user's own method. `unused` names the settings that the method does not
+    read, where the run's release stored that.
     """
 
     format_version: int = FORMAT_VERSION
     settings: dict[str, Any]
     model: ModelInfo | None = None
     method_code: str | None = None
+    unused: list[str] | None = None
     judges: dict[str, ModelInfo] = {}
     versions: dict[str, str] = {}
     hardware: dict[str, Any] = {}
@@ -51,6 +56,25 @@ class Original(BaseModel, frozen=True):
     sha256: str
     width: int
     height: int
+
+    @classmethod
+    def of(cls, path: Path, width: int, height: int) -> Self:
+        """Hash the file."""
+        return cls(sha256=file_hash(path), width=width, height=height)
+
+
+class SavedImage(BaseModel, frozen=True):
+    """The changed image's file. While its size and time are as stored, it need not be hashed again."""
+
+    sha256: str
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        """Hash the file."""
+        status = path.stat()
+        return cls(sha256=file_hash(path), size=status.st_size, modified_ns=status.st_mtime_ns)
 
 
 class Attempt(BaseModel, frozen=True):
@@ -96,6 +120,7 @@ class Record(BaseModel):
     are left out of the rates: the photograph or box of an `unreadable` one is at fault, and a `skipped` one is sound
     but beyond the protocol, the model or the memory.
     `verdicts` is keyed by the judge's name, followed by `+` and the defence where there is one.
+    `target_sha256` is the hash of the target's picture, and `killed_with_bytes` the memory that the search outgrew.
     """
 
     sample: Sample
@@ -104,4 +129,14 @@ class Record(BaseModel):
     original: Original | None = None
     search: SearchLog | None = None
     audit: Audit | None = None
+    saved: SavedImage | None = None
+    target_sha256: str | None = None
+    killed_with_bytes: int | None = None
     verdicts: dict[str, Verdict] = {}
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """Releases up to 0.2.2 stored three kinds of unsearched sample under other statuses."""
+        if self.status != "done" and any(words in (self.reason or "") for words in _NEVER_SEARCHED):
+            self.status = "skipped"
+        return self

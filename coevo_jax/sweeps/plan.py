@@ -167,7 +167,7 @@ class Plan:
             for judge in judges:
                 identify(folder, judge)
         else:
-            check_available(job.path, {}, self.dataset)
+            check_available(job.path, {})
 
 
 def _set_up(judge: str) -> Checkpoint | None:
