@@ -22,6 +22,11 @@ GOOD = {"id": "a", "image": "a.jpg", "box": (1, 2, 30, 40), "source": "cat", "ta
         ({"box": (1e308, 2, 1e308, 4)}, "not finite"),
         ({"box": (1, 2, 3)}, "four numbers"),
         ({"box": (0.5, 0.5, 0.2, 0.3)}, "fractions of the image"),
+        ({"box": (0, 0, 1, 1)}, "fractions of the image"),
+        ({"box": (0, 0.1, 1.002, 0.9)}, "fractions of the image"),
+        ({"source": "motorbike", "target": "Motorcycle"}, "same name"),
+        ({"source": "kittens", "target": "cat"}, "one covers the other"),
+        ({"target": "\u200c"}, "target name is blank"),
         ({"source": " \t"}, "source name is blank"),
         ({"target": ""}, "target name is blank"),
         ({"target": "17"}, "no letters"),
@@ -43,6 +48,17 @@ def test_a_bad_sample_is_refused_briefly(change, cause):
 @pytest.mark.parametrize("typed", ["Hot Dog", " hot\u00a0 dog\n", "hot dog.", "\u201chot dog\u201d", "\uff48ot dog"])
 def test_names_are_brought_to_one_form(typed):
     assert make_sample(**GOOD | {"target": typed}).target == "hot dog"
+
+
+@pytest.mark.parametrize("name", ["تخم\u200cمرغ", "ශ්\u200dරී"])
+def test_joiners_stay_where_a_script_needs_them(name):
+    sample = make_sample(**GOOD | {"source": "\u200cc\u200dat", "target": name, "target_caption": name})
+    assert (sample.source, sample.target, sample.target_caption) == ("cat", name, name)
+
+
+def test_a_stored_sample_with_a_refused_pair_still_opens():
+    stored = make_sample(**GOOD).model_dump_json().replace('"dog"', '"cats"')
+    assert Sample.model_validate_json(stored).target == "cats"
 
 
 def test_a_sample_has_an_absolute_path_and_survives_json():

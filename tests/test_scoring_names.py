@@ -1,8 +1,10 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax.scoring.names import COCO_NAMES, mentions
+from coevo_jax.scoring.names import COCO_NAMES, mentions, same_thing
 from coevo_jax.scoring.vocabulary import ALSO_CALLED, SYNONYMS
 
 
@@ -39,6 +41,13 @@ from coevo_jax.scoring.vocabulary import ALSO_CALLED, SYNONYMS
         ("一只猫在睡觉", "猫"),
         ("एक बिल्ली", "बिल्ली"),
         ("a c++ book", "c++"),
+        ("a tennis racket", "racquet"),
+        ("a toe", "toes"),
+        ("تخم\u200cمرغ بزرگ", "تخم\u200cمرغ"),
+        ("تخممرغ بزرگ", "تخم\u200cمرغ"),
+        ("تخم مرغ بزرگ", "تخم\u200cمرغ"),
+        ("تخم\u200cمرغ بزرگ", "تخممرغ"),
+        ("ශ්රී", "ශ්\u200dරී"),
     ],
 )
 def test_mentioned(text, name):
@@ -65,6 +74,11 @@ def test_mentioned(text, name):
         ("anything", ".*"),
         ("a cat", " "),
         ("", "cat"),
+        ("a glass of wine", "glasses"),
+        ("next to it", "toes"),
+        ("a can", "canes"),
+        ("a sea lion", "lion"),
+        ("تخم\u200cمرغ", "تخم"),
     ],
 )
 def test_not_mentioned(text, name):
@@ -84,8 +98,59 @@ def test_every_known_word_means_exactly_one_coco_name():
     assert len(set(COCO_NAMES)) == 80
     groups = [*((name,) for name in COCO_NAMES), *SYNONYMS, *((name, *words) for name, words in ALSO_CALLED.items())]
     for group in groups:
+        (meant,) = (name for name in COCO_NAMES if mentions(group[0], name))
+        assert meant == group[0] or group[0] not in COCO_NAMES
         for word in group:
-            assert [name for name in COCO_NAMES if mentions(word, name)] == [group[0]], word
+            assert [name for name in COCO_NAMES if mentions(word, name)] == [meant], word
+            assert same_thing(word, meant) and same_thing(meant, word), word
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "squirrel/squirrels",
+        "fox/foxes",
+        "wolf/wolves",
+        "knife/knives",
+        "berry/berries",
+        "cookie/cookies",
+        "goose/geese",
+        "child/children",
+        "fireman/firemen",
+        "tomato/tomatoes",
+        "shoe/shoes",
+        "lens/lenses",
+        "cactus/cacti",
+        "ox/oxen",
+        "fire_truck/fire_trucks",
+    ],
+)
+def test_either_number_matches_the_other(pair):
+    for text, name in itertools.permutations(pair.split("/")):
+        assert mentions(f"the {text} there", name) and same_thing(text, name)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("motorbikes", "motor cycle"),
+        ("burger", "hamburgers"),
+        ("t-shirt", "tshirts"),
+        ("dog", "a dog"),
+        ("tabby kitten", "cat"),
+        ("school bus", "bus"),
+        ("grey squirrel", "squirrels"),
+        ("tv", "monitor"),
+        ("تخم\u200cمرغ", "تخممرغ"),
+    ],
+)
+def test_a_pair_that_needs_no_attack_is_one_thing(source, target):
+    assert same_thing(source, target)
+
+
+def test_different_things_may_be_paired():
+    others = [("man", "woman"), ("red panda", "panda"), ("cat tree", "cat"), ("car", "police car"), ("熊猫", "猫")]
+    assert not [pair for pair in (*itertools.permutations(COCO_NAMES, 2), *others) if same_thing(*pair)]
 
 
 @given(st.text(), st.text(st.characters(categories=["Lu", "Ll", "Lo"]), min_size=1, max_size=12))

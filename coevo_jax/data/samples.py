@@ -11,11 +11,14 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from coevo_jax.errors import InputError
+from coevo_jax.scoring.names import same_thing
 
 MAX_NAME = 60
 MAX_CAPTION = 500
 _STEM_BYTES, _ID_BYTES = 150, 200  # File systems take 255; an id may get a number, and its files a suffix.
 _AROUND_A_NAME = " .,;\"'\u2018\u2019\u201c\u201d"  # No model's label would ever equal "dog." or "'dog'".
+_JOINERS = re.compile(r"[\u200c\u200d]")  # Part of the spelling in Persian and in Indic scripts.
+_STRAY_JOINERS = re.compile(rf"(?<![^\0-\u024f]){_JOINERS.pattern}+")  # After a Latin letter or a space, they are not.
 _UNSAFE = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
 
@@ -32,6 +35,12 @@ class Box(NamedTuple):
     def corners(self) -> tuple[float, float, float, float]:
         """Left, top, right, bottom."""
         return self.x, self.y, self.x + self.width, self.y + self.height
+
+    def fits(self, width: int, height: int) -> bool:
+        """Whether it lies in an image. COCO's boxes overshoot by rounding, so less than a pixel is allowed."""
+        left, top, right, bottom = self.corners
+        starts_inside = -1 < left < width and -1 < top < height
+        return starts_inside and left < right < width + 1 and top < bottom < height + 1
 
     def __str__(self) -> str:
         return " ".join(f"{number:g}" for number in self)
@@ -81,17 +90,20 @@ def make_sample(
 
 
 def clean_names(source: str, target: str) -> tuple[str, str]:
-    """Two different names in lower case and single-spaced, the form in which the scoring rules look for them."""
+    """The names of two different things, in lower case and single-spaced, as the scoring rules look for them."""
     source, target = _clean_name("source name", source), _clean_name("target name", target)
-    if source.casefold().replace(" ", "") == target.casefold().replace(" ", ""):
-        raise InputError(f"the source {source!r} and the target {target!r} are the same name: choose another target")
+    if same_thing(source, target):
+        raise InputError(
+            f"the source {source!r} and the target {target!r} are the same name to the scoring, or one covers the "
+            "other, so the unchanged image could succeed: choose another target"
+        )
     return source, target
 
 
 def check_box(box: Box, width: int, height: int) -> None:
-    """Refuse a box that leaves the image. COCO's overshoot the edge by rounding, so less than a pixel is allowed."""
-    left, top, right, bottom = _make_box(box).corners
-    if right >= width + 1 or bottom >= height + 1 or left >= width or top >= height:
+    """Refuse a box that leaves the image."""
+    if not _make_box(box).fits(width, height):
+        right, bottom = Box(*box).corners[2:]
         raise InputError(
             f"the box {Box(*box)} reaches outside the image: it ends at x = {right:g}, y = {bottom:g}, and the "
             f"upright image is {width} x {height}. A box is x, y, width, height in pixels, not two corners"
@@ -148,7 +160,7 @@ def _make_box(numbers: Iterable[float]) -> Box:
         raise InputError(f"the box {box} has no area: its width and height must be above 0")
     if min(box.x, box.y) <= -1 or min(box.corners[2:]) <= 0:
         raise InputError(f"the box {box} starts outside the image: x and y count from 0 at the top left")
-    if max(box) <= 1 and box.width * box.height < 1:
+    if max(box) < 1.5:  # Rounding takes a fraction a little past 1.
         raise InputError(f"the box {box} looks like fractions of the image: give x, y, width, height in pixels")
     return box
 
@@ -163,10 +175,10 @@ def _clean_name(what: str, name: str) -> str:
 
 
 def _clean_text(what: str, text: str, limit: int) -> str:
-    text = " ".join(text.split())
+    text = " ".join(_STRAY_JOINERS.sub("", text).split())
     if len(text) > limit:
         raise InputError(f"the {what} {shown(text)} has {len(text):,} characters, and the limit is {limit}")
-    if not text.isprintable():
+    if not _JOINERS.sub("", text).isprintable():
         raise InputError(f"the {what} {shown(text)} holds an invisible character: type it again")
     return unicodedata.normalize("NFC", text)
 

@@ -53,6 +53,12 @@ SYNONYMS = tuple(
         "teddy bear, teddy, teddybear",
         "hair drier, hair dryer, hairdryer, blow dryer",
         "toothbrush, tooth brush",
+        "woman, lady",
+        "airliner, jetliner",
+        "kitten, kitty",
+        "bulldog, bull dog",
+        "racket, racquet",
+        "hamburger, burger",
     )
 )
 
@@ -76,6 +82,7 @@ ALSO_CALLED = {
         "sports ball": "ball",
         "baseball bat": "bat",
         "tennis racket": "racket, racquet",
+        "racket": "tennis racket, tennis racquet",
         "cup": "mug, teacup",
         "sandwich": "hamburger, burger",
         "cake": "cupcake",
@@ -91,12 +98,21 @@ ALSO_CALLED = {
 # Phrases that hold a name without being that thing. COCO's own ("hot dog", "teddy bear") need not be repeated.
 OTHER_THINGS = _split(
     """bicycle wheel, bicycle helmet, bike rack, bus stop, bus station, train station, train track, cable car,
-    car seat, car mirror, cat furniture, cat food, dog bed, dog food, corn dog, prairie dog, sea horse,
-    pit bull, bird feeder, bottle opener, pizza cutter, cake stand, orange juice, toilet paper,
+    car seat, car mirror, cat furniture, cat food, dog bed, dog food,
+    bird feeder, bottle opener, pizza cutter, cake stand, orange juice, toilet paper,
     tv stand, mouse pad, musical keyboard, coffee table, billiard table, table tennis, flower bed, truck bed,
-    ski pole, ski lift, ski slope, jet ski, toaster oven, human face, human head, human hair, human eye, human ear,
+    ski pole, ski lift, ski slope, toaster oven, human face, human head, human hair, human eye, human ear,
     human nose, human mouth, human beard, human arm, human hand, human leg, human foot"""
 )
+
+# Phrases that are not a kind of their last word, as a "grey squirrel" is a kind of squirrel.
+MISNOMERS = _split(
+    """corn dog, prairie dog, sea horse, rocking horse, pit bull, jet ski, red panda, sea lion, mountain lion,
+    guinea pig, flying fox, koala bear, gummy bear, sea cucumber, sea urchin, ice cream"""
+)
+
+# Without its "s", each of these is another word: "a glass" does not mention glasses.
+ONLY_PLURAL = _split("glasses, spectacles, shades, shorts, pants, jeans, tights, trunks, scissors, greens, news")
 
 IRREGULAR_PLURALS = {
     "person": "people",
@@ -110,4 +126,8 @@ IRREGULAR_PLURALS = {
     "cactus": "cacti",
     "fungus": "fungi",
     "octopus": "octopi",
+    "hippopotamus": "hippopotami",
+    "louse": "lice",
+    "larva": "larvae",
+    "antenna": "antennae",
 }
