@@ -1,4 +1,5 @@
 import hashlib
+import random
 import struct
 import zlib
 
@@ -68,6 +69,58 @@ def test_images_are_upright(tmp_path, suffix, orientation):
     np.testing.assert_array_equal(load_image(path), expected)
     with path.open("rb") as file:
         np.testing.assert_array_equal(as_pixels(Image.open(file)), expected)
+
+
+def sideways(path, **options):
+    """A file that shows PIXELS when it is upright."""
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Orientation: 6, ExifTags.Base.Make: "A maker", ExifTags.Base.XResolution: 72})
+    Image.fromarray(np.rot90(PIXELS)).save(path, exif=exif, **options)
+    return path
+
+
+def test_an_orientation_after_the_pixels_counts(tmp_path):
+    data = sideways(path := tmp_path / "a.png").read_bytes()
+    exif, pixels, end = (data.index(kind) - 4 for kind in (b"eXIf", b"IDAT", b"IEND"))
+    path.write_bytes(data[:exif] + data[pixels:end] + data[exif:pixels] + data[end:])
+    assert image_size(path) == (40, 24)
+    np.testing.assert_array_equal(load_image(path), PIXELS)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(as_pixels(image), PIXELS)
+
+
+def test_a_callers_image_is_never_turned_twice(tmp_path):
+    with Image.open(sideways(tmp_path / "a.png")) as image:
+        turned = image.rotate(-90, expand=True)
+        for edited in (turned, image.transpose(Image.Transpose.ROTATE_270), image.convert("L")):
+            with pytest.raises(InputError, match="may or may not be upright"):
+                as_pixels(edited)
+        for clear in (image, image, ImageOps.exif_transpose(image), np.asarray(turned)):
+            np.testing.assert_array_equal(as_pixels(clear), PIXELS)
+        ImageOps.exif_transpose(image, in_place=True)
+        np.testing.assert_array_equal(as_pixels(image), PIXELS)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("exif", [b"MM\0*", b"garbage!garbage", b"MM\0*\0\0\0\x08\xff\xff"])
+def test_damaged_exif_does_not_hide_a_sound_picture(tmp_path, suffix, exif):
+    Image.fromarray(PIXELS).save(clean := tmp_path / f"clean.{suffix}")
+    Image.fromarray(PIXELS).save(path := tmp_path / f"a.{suffix}", exif=b"Exif\0\0" + exif, dpi=(72, 72))
+    assert image_size(path) == (40, 24)
+    np.testing.assert_array_equal(load_image(path), load_image(clean))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "bmp", "gif", "ppm"])
+def test_a_damaged_file_is_read_at_its_stated_size_or_named(tmp_path, suffix):
+    whole, draw = sideways(path := tmp_path / f"a.{suffix}").read_bytes(), random.Random(0)
+    for _ in range(60):
+        data = bytearray(whole)
+        data[draw.randrange(150) * draw.choice((1, -1))] = draw.randrange(256)
+        path.write_bytes(data)
+        try:
+            assert load_image(path).shape[1::-1] == image_size(path)
+        except InputError as error:
+            assert str(path) in str(error)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "bmp", "gif"])

@@ -2,13 +2,15 @@
 
 import contextlib
 import hashlib
+import io
+import struct
 import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from coevo_jax.data.reading import opened
 from coevo_jax.errors import InputError
@@ -18,33 +20,34 @@ MAX_PIXELS = 60_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM")  # Pillow hands some others to outside programs.
 _RIGHT_FORM = "give a PIL image, or an array of height x width x 3 as uint8 in [0, 255] or as floats in [0, 1]"
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_PNG_METADATA = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 
 def load_image(path: Path | str) -> np.ndarray:
     """The file's picture as upright RGB, uint8 of height x width x 3."""
-    with _open_image(path) as image:
+    with _open_image(path) as (image, _):
         return _from_pil(image)
 
 
 def image_size(path: Path | str) -> tuple[int, int]:
-    """The upright width and height, from the header alone: a file that is cut off further on passes."""
-    with _open_image(path) as image:
-        return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
+    """The width and height of `load_image`'s result, where possible without decoding: a cut-off file may pass."""
+    with _open_image(path) as (image, file):
+        if image.format == "PNG" and _has_late_metadata(file):
+            image.load()
+        turned = image.format != "TIFF" and _orientation(image) > 4  # Pillow gives a TIFF's size upright.
+        return (image.height, image.width) if turned else image.size
 
 
 def as_pixels(image: Image.Image | np.ndarray) -> np.ndarray:
-    """A caller's image in the form that `load_image` gives. An array in any doubtful form is refused."""
+    """A caller's image in the form that `load_image` gives. One in any doubtful form is refused."""
     if isinstance(image, Image.Image):
         with _decoding("the image"):
+            # Pillow's `rotate` and `transpose` keep the tag, as `convert` does: only a file's own is sure to hold.
+            if not isinstance(image, ImageFile.ImageFile) and _orientation(image) != 1:
+                raise InputError(
+                    "was edited and still has an EXIF orientation, so it may or may not be upright: call "
+                    "PIL.ImageOps.exif_transpose on it first or, if it is upright already, give numpy.asarray(image)"
+                )
             return _from_pil(image)
     array = np.asarray(image)
     if array.dtype.kind not in "uif":
@@ -76,13 +79,13 @@ def file_hash(path: Path | str) -> str:
 
 
 @contextlib.contextmanager
-def _open_image(path: Path | str) -> Iterator[Image.Image]:
+def _open_image(path: Path | str) -> Iterator[tuple[Image.Image, io.BufferedReader]]:
     with opened(path) as file, _decoding(str(path)):
         with warnings.catch_warnings(action="ignore"):  # Of huge sizes and of damage: both are refused here.
             image = Image.open(file, formats=_FORMATS)
         with image:
             _check_size(*image.size)
-            yield image
+            yield image, file
 
 
 @contextlib.contextmanager
@@ -96,7 +99,9 @@ def _decoding(name: str) -> Iterator[None]:
         raise InputError(f"{name} is not an image ({', '.join(_FORMATS)}), or is cut off at its start") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name} is past the limit of {MAX_PIXELS:,} pixels: scale it down, and its box") from None
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:  # It varies by format.
+    except MemoryError:
+        raise  # No fault of the file.
+    except Exception as error:  # Pillow's parsers raise nearly every kind.
         raise InputError(f"{name} is cut off or damaged ({error}): copy or download it again") from None
 
 
@@ -105,16 +110,34 @@ def _check_size(width: int, height: int) -> None:
         raise InputError(f"is {width} x {height}, past the limit of {MAX_PIXELS:,} pixels: scale it down, and its box")
 
 
+def _has_late_metadata(png: io.BufferedReader) -> bool:
+    """Whether an orientation may follow the pixels, where Pillow finds it only by decoding them."""
+    png.seek(8)
+    chunks, after_pixels = PngImagePlugin.ChunkStream(png), False
+    with contextlib.suppress(struct.error, SyntaxError):  # The end of the file.
+        while True:
+            kind, start, length = chunks.read()
+            if after_pixels and kind in _PNG_METADATA:
+                return True
+            after_pixels |= kind == b"IDAT"
+            png.seek(start + length + 4)
+    return False
+
+
 def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself.
+    """The EXIF orientation in what Pillow has read so far. Damaged EXIF has none, as in an image viewer."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # PNG's own method would decode.
+    except Exception:
         return 1
-    # The base class reads the header only; PNG's own method would decode the whole picture.
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    return int(value) if value is not None and value in range(2, 9) else 1
 
 
 def _from_pil(image: Image.Image) -> np.ndarray:
     _check_size(*image.size)
-    turn = _TURNS.get(_orientation(image))
+    image.load()
+    orientation = _orientation(image)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):  # Pillow's conversion would clip these.
         sixteen_bits = image.format == "PPM" and image.mode == "I"
         image = Image.fromarray(_to_bytes(np.asarray(image, np.uint16 if sixteen_bits else None)))
@@ -122,7 +145,12 @@ def _from_pil(image: Image.Image) -> np.ndarray:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return np.array(image if turn is None else image.transpose(turn))
+    if orientation != 1:
+        # `exif_transpose` writes the other tags out again and fails on a damaged one, so it gets none.
+        image = Image.fromarray(np.asarray(image))
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(image, in_place=True)
+    return np.array(image)
 
 
 def _to_bytes(array: np.ndarray) -> np.ndarray:
