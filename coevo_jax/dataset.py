@@ -9,28 +9,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coevo_jax import cli
-from coevo_jax.data.coco import read_coco
+from coevo_jax.data.coco import ImageFolder, read_coco
 from coevo_jax.data.datasets import crossvlad_id
-from coevo_jax.data.selection import Candidate, Filters, Pair, Selection, image_file, read_pairs, select
+from coevo_jax.data.images import SUFFIXES
+from coevo_jax.data.selection import Candidate, Filters, Pair, Selection, read_pairs, select
 from coevo_jax.errors import InputError
 from coevo_jax.progress import Meter
 from coevo_jax.runs.files import atomic, write_text
 
+_FAULTS_SHOWN = 10
+
 
 @dataclass(frozen=True)
 class Arguments:
-    """Build a CrossVLAD-style data set from COCO's annotation files and a list of pairs."""
+    """Build a CrossVLAD-style data set from annotations in COCO's format and a list of pairs."""
 
     instances: Path
     """COCO's instances file, such as annotations/instances_train2017.json."""
-    captions: Path
-    """COCO's captions file for the same images."""
     images: Path
     """The folder with those images, such as train2017."""
     pairs: Path
     """A CSV file with the columns source and target, each a COCO category."""
     out: Path
     """A new folder, which gets images/ and labels/."""
+    captions: Path | None = None
+    """COCO's captions file for the same images. Without one, the two filters on captions are left out."""
     limit: int | None = None
     """Keep this many samples, drawn at random."""
     seed: int = 0
@@ -50,35 +53,45 @@ def command(arguments: Arguments) -> int:
         raise InputError(f"{out} cannot hold a data set: a file is in its way")
     pairs = read_pairs(arguments.pairs)
     coco = read_coco(arguments.instances, arguments.captions)
-    if arguments.filters.min_captions and coco.captions.keys().isdisjoint(photo.id for photo in coco.photos):
-        raise InputError(f"{arguments.captions} has no caption for any image of {arguments.instances}: use one split")
-    selection = select(coco, arguments.images, pairs, arguments.filters, arguments.limit, arguments.seed)
+    if not arguments.captions:
+        cli.console().print("No --captions: the two filters on captions are left out")
+    elif arguments.filters.min_captions and coco.captions.keys().isdisjoint(photo.id for photo in coco.photos):
+        raise InputError(
+            f"{arguments.captions} has no caption for any image of {arguments.instances}: "
+            "give the captions of the same split, or leave out --captions"
+        )
+    images = ImageFolder(arguments.images, coco.photos)
+    selection = select(coco, images, pairs, arguments.filters, arguments.limit, arguments.seed)
     cli.console().print(_account(selection, pairs))
     if not selection.kept:
         raise InputError("no sample is left, so nothing was written: the counts above show which filter removed them")
-    _write(selection.kept, arguments.images, out)
+    _write(selection.kept, images, out)
     cli.console().print(f"Wrote {len(selection.kept):,} samples to {out}")
     return 0
 
 
 def _account(selection: Selection, pairs: Sequence[Pair]) -> str:
     counts = collections.Counter(candidate.pair for candidate in selection.kept)
+    faults = list(selection.faults.values())
     return "\n".join(
         [
             f"{selection.found:9,} candidates (an image, and a pair whose source it shows)",
             *(f"{count:9,} removed: {title}" for title, count in selection.removed.items()),
             f"{len(selection.kept):9,} kept",
             *(f"{counts[pair]:15,} {pair.source} > {pair.target}" for pair in pairs),
+            *(f"Left out {fault}" for fault in faults[:_FAULTS_SHOWN]),
+            *([f"Left out {len(faults) - _FAULTS_SHOWN:,} more such images"] if faults[_FAULTS_SHOWN:] else []),
         ]
     )
 
 
-def _write(kept: Sequence[Candidate], images: Path, out: Path) -> None:
+def _write(kept: Sequence[Candidate], images: ImageFolder, out: Path) -> None:
     """Write what is not there yet. `out` may hold a part of this very set, and nothing else."""
     contents: dict[Path, Path | str] = {}
     for candidate in kept:  # An image goes before its label, so that every label of a cut-short set has its image.
-        name, image = crossvlad_id(candidate.photo.id), image_file(images, candidate.photo)
-        contents[out / "images" / (name + image.suffix.lower())] = image
+        name, image = crossvlad_id(candidate.photo.id), images.file(candidate.photo)
+        suffix = image.suffix.lower() if image.suffix.lower() in SUFFIXES else ".jpg"  # Such as .jfif, or none.
+        contents[out / "images" / (name + suffix)] = image
         contents[out / "labels" / f"{name}.json"] = json.dumps(candidate.label(), indent=1) + "\n"
     for path in out.rglob("[!.]*"):
         if path not in (out / "images", out / "labels") and not _holds(path, contents.get(path)):

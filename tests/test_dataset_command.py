@@ -7,6 +7,7 @@ from PIL import Image
 
 from coevo_jax import cli, dataset
 from coevo_jax.data.datasets import read_dataset
+from coevo_jax.data.images import load_image
 
 CAT, DOG, BEAR, BED = 1, 2, 3, 4
 BOX = [10, 10, 50.5, 50]
@@ -51,9 +52,9 @@ def coco(tmp_path, monkeypatch):
 USUAL = "--instances i.json --captions c.json --images photos --pairs pairs.csv --out set"
 
 
-def build(more=""):
+def build(more="", usual=USUAL):
     with pytest.raises(SystemExit) as caught:
-        cli.main(dataset.Arguments, dataset.command, f"{USUAL} {more}".split())
+        cli.main(dataset.Arguments, dataset.command, f"{usual} {more}".split())
     return caught.value.code
 
 
@@ -75,6 +76,7 @@ def test_each_filter_is_counted_and_the_set_reads_back(coco):
         "0 removed: image already used for another pair",
         "3 kept",
         "3 cat > dog",
+        "Left out 'COCO_8.jpg': photos/COCO_8.jpg does not exist",
         "Wrote 3 samples to set",
     ]
     samples = read_dataset("set").samples
@@ -106,11 +108,12 @@ def test_a_cut_short_build_is_finished_and_another_set_is_left_alone(coco, capsy
     [
         ("", {"pairs.csv": "source,target\ncat,dgo\n"}, "did you mean 'dog'"),
         ("", {"pairs.csv": "source,target\ncat,dog\ncat,CAT\n"}, "line 3: the source 'cat'"),
+        ("", {"pairs.csv": 'source,target,note\ncat,dog,"\ncat,bear,"\n'}, "line 2: a quotation mark"),
         ("", {"pairs.csv": "cat,dog\n"}, "names the columns source,target"),
         ("", {"pairs.csv": "source,target\ndog,bed\n"}, "no sample is left"),
         ("", {"i.json": '{"images": ['}, "i.json is not valid JSON"),
         ("", {"c.json": '{"annotations": []}'}, "no caption for any image"),
-        ("--captions i.json", {}, "i.json has no annotations.0.caption"),
+        ("--captions i.json", {}, "or leave out --captions"),
         ("--instances c.json", {}, "c.json has no categories"),
         ("--images gone", {}, "is not a folder"),
         ("--out pairs.csv/set", {}, "a file is in its way"),
@@ -125,3 +128,78 @@ def test_bad_input_is_refused_and_nothing_is_written(coco, capsys, more, written
     assert build(more) == 2
     assert cause in capsys.readouterr().err
     assert not (coco / "set").exists()
+
+
+def export(folder, names, stored, key="file_name", change=lambda content: None):
+    """Build from a labelling tool's file, without captions. The status, and the stored path that each id got."""
+    for number, name in enumerate(stored):
+        (path := folder / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (100, 100), number).save(path, "PNG")
+    content = {
+        "images": [{"id": id, key: name, "width": 100, "height": 100} for id, name in enumerate(names)],
+        "annotations": [{"image_id": id, "category_id": CAT, "bbox": BOX} for id in range(len(names))],
+        "categories": [{"id": CAT, "name": "cat"}, {"id": DOG, "name": "dog"}],
+    }
+    change(content)
+    (folder / "i.json").write_text(json.dumps(content))
+    if status := build(usual=USUAL.replace("--captions c.json", "")):
+        return status, {}
+    return 0, {int(sample.id): stored[load_image(sample.image)[0, 0, 0]] for sample in read_dataset("set").samples}
+
+
+@pytest.mark.parametrize(
+    ("names", "stored", "expected"),
+    [
+        (["f0.png", "day2/f0.png"], ["f0.png", "day2/f0.png"], {0: "f0.png", 1: "day2/f0.png"}),
+        (["f1.png", "day2/f0.png"], ["f0.png", "f1.png"], {0: "f1.png"}),
+        (["day2/f0.png", "day2/f1.png"], ["f0.png", "day2/f1.png"], {1: "day2/f1.png"}),
+        (["photos/f0.png", "other/f0.png"], ["f0.png"], {0: "f0.png"}),
+        (["f0.png", "f0.png", "f1.jfif"], ["f0.png", "f1.jfif"], {2: "f1.jfif"}),
+        (["..\\..\\media\\upload\\4\\f0.png"], ["f0.png"], {0: "f0.png"}),
+        (["C:\\work\\a\\f0.png", "C:\\work\\b\\f0.png"], ["a/f0.png", "b/f0.png"], {0: "a/f0.png", 1: "b/f0.png"}),
+        (["../f0.png", "f1.png"], ["../f0.png", "f1.png"], {1: "f1.png"}),
+    ],
+)
+def test_an_export_gets_the_right_photograph_or_names_the_path(coco, capsys, names, stored, expected):
+    assert export(coco, names, stored) == (0, expected)
+    said = capsys.readouterr().out
+    assert all(f"Left out {name!r}" in said for id, name in enumerate(names) if id not in expected)
+
+
+def test_lvis_names_its_images_by_url_and_says_where_it_is_not_exhaustive(coco):
+    def change(content):
+        content["categories"][1]["name"] = "teddy_bear"
+        content["images"][2]["not_exhaustive_category_ids"] = [CAT]
+
+    (coco / "pairs.csv").write_text("source,target\ncat,teddy bear\n")
+    urls = [f"http://images.cocodataset.org/{name}" for name in ("val2017/1.jpg", "train2017/2.jpg", "val2017/3.jpg")]
+    stored = ["1.jpg", "train2017/2.jpg", "3.jpg"]
+    assert export(coco, urls, stored, "coco_url", change) == (0, {0: "1.jpg", 1: "train2017/2.jpg"})
+
+
+def test_what_roboflow_label_studio_and_cvat_add_is_understood(coco):
+    def change(content):
+        content["categories"].append({"id": 0, "name": "Cat", "supercategory": "none"})
+        content["images"] += [content["images"][0], {"id": 5, "file_name": "b.png", "width": None, "height": None}]
+        content["annotations"][0] |= {"bbox": [20, 30, 60, 40], "attributes": {"rotation": 90.0}}
+
+    assert export(coco, ["a.png"], ["a.png"], change=change) == (0, {0: "a.png"})
+    assert read_dataset("set").samples[0].box == (30, 20, 40, 60)
+
+
+def test_a_repeated_id_is_refused_with_both_paths(coco, capsys):
+    names = ["a.png", "b.png"]
+    assert export(coco, names, names, change=lambda content: content["images"][1].update(id=0))[0] == 2
+    assert "the id 0 to both 'a.png' and 'b.png'" in capsys.readouterr().err
+
+
+def test_corners_are_refused_before_the_filters_hide_them(coco, capsys):
+    def change(content):
+        for annotation, box in zip(
+            content["annotations"], ([5, 5, 50, 50], [40, 9, 90, 60], [9, 50, 60, 95]), strict=True
+        ):
+            annotation["bbox"] = box
+
+    names = ["a.png", "b.png", "c.png"]
+    assert export(coco, names, names, change=change)[0] == 2
+    assert "two corners" in capsys.readouterr().err

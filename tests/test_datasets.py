@@ -1,9 +1,11 @@
 import csv
 import json
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from coevo_jax.data import datasets
 from coevo_jax.data.datasets import read_dataset
@@ -24,7 +26,7 @@ LABEL = {
 
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
-    """The images are empty files, which shows that none is opened."""
+    """The images are empty files, which only a run reports."""
     folder = tmp_path_factory.mktemp("table").resolve()
     (folder / "in").mkdir()
     for name in ("a.jpg", "a.png", "A.webp", "a__2.jpg", "b.png"):
@@ -101,6 +103,8 @@ def test_a_number_with_two_readings_is_not_guessed(place, text):
         ("in/a.png,1,nan,3,4,cat,dog", "y is 'nan', not a number"),
         ("in/a.png,1,2,1e999,4,cat,dog", "not finite"),
         ("in/a.png,1,2,0,4,cat,dog", "no area"),
+        ("in/a.png,10%,2,3,4,cat,dog", "x is '10%', in percent"),
+        (",,,,,,,note", "more cells than the header"),
         ("in/a.png,1,2", "width is empty"),
         ("in/a.png,1,5,2,5,3,4,cat,dog", "more cells than the header"),
         ('in/a.png,1,2,3,4,"cat,dog', "not closed"),
@@ -124,6 +128,8 @@ def test_a_bad_row_is_rejected_and_the_rest_goes_on(place, row, cause):
         (HEADER, "utf-16-le", 'Save As, "CSV UTF-8"'),
         (CLEAN.replace("width", "x2"), "utf-8", "line 1 has no column width"),
         (CLEAN.replace("target\n", "target,X\n"), "utf-8", "two columns called x"),
+        (CLEAN.replace(",width", ",width (%)"), "utf-8", "is in percent"),
+        (CLEAN.replace(",x,y", ",x_center,y_center"), "utf-8", "no column x, y.*in pixels"),
         (ROWS, "utf-8", "no header"),
         ("\ufeff", "utf-8", "no header"),
         (HEADER, "utf-8", "no usable sample"),
@@ -133,6 +139,78 @@ def test_a_bad_row_is_rejected_and_the_rest_goes_on(place, row, cause):
 def test_an_unusable_table_is_refused(place, text, encoding, cause):
     with pytest.raises(InputError, match=cause):
         read(place, text, encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "named"),
+    [
+        ("{},note", ["{},big", '{},"', '{},"', "{},y"], [3, 4]),
+        ("{},note", ['{},"', "{}", "{},y", '{},"'], [2, 5]),
+        ("note,{}", ['",{}', '",{}', "y,{}"], [2, 3]),
+        ("{},note", ['{},"big', '{},12"'], [2]),
+        ("{},note", ["{},y", ",,,,,,,only a note"], [3]),
+        ("note,{}", ['"two\nlines",{}', '"a, b, c, d, e, f, g\n1, 2, 3, 4",{}'], []),
+    ],
+)
+def test_every_row_is_a_sample_or_is_named(place, header, rows, named):
+    lines = [header.format(HEADER.strip()), *(row.format("in/a.jpg,1,2,3,4,cat,dog") for row in rows)]
+    dataset = read(place, "\n".join(lines))
+    assert [one.reason.split(": ")[0] for one in dataset.rejected] == [f"{place}/set.csv line {n}" for n in named]
+    assert len(dataset.samples) == len(rows) - len(named)
+
+
+def test_rows_above_the_header_and_all_lines_of_a_bad_row_are_named(place):
+    above, long = read(place, f'in/a.jpg,1,2,3,4,cat,dog\n{CLEAN}"a\nb",1,2,3,4,cat,dog').rejected
+    assert "line 1: it is not below the header" in above.reason and "lines 5 to 6" in long.reason
+
+
+def boxes_as(folder, form, count=30):
+    """A table of large objects, as in CrossVLAD, on a photograph of 640 x 480."""
+    Image.new("L", (640, 480)).save(folder / "p.png")
+    draw, text = random.Random(0), HEADER
+    for _ in range(count):
+        width, height = draw.randint(150, 400), draw.randint(150, 300)
+        box = form(draw.randint(0, 640 - width), draw.randint(0, 480 - height), width, height)
+        text += f"p.png,{','.join(map(str, box))},cat,dog\n"
+    return text
+
+
+@pytest.mark.parametrize("limit", [1, None])
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [
+        (lambda x, y, w, h: (x, y, x + w, y + h), r"two corners \(left"),
+        (lambda x, y, w, h: (x + w / 2, y + h / 2, w, h), "a centre and a size"),
+        (lambda x, y, w, h: (y, x, h, w), "y, x, height, width"),
+        (lambda x, y, w, h: (x / 6.4, y / 4.8, w / 6.4, h / 4.8), "percent"),
+        (lambda x, y, w, h: (x / 0.64, y / 0.48, w / 0.64, h / 0.48), "other units"),
+        (lambda x, y, w, h: (x / 640, y / 480, w / 640, h / 480), "fractions"),
+    ],
+)
+def test_a_set_in_other_units_is_refused_whole(tmp_path, form, cause, limit):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, boxes_as(tmp_path, form), limit)
+
+
+@pytest.mark.parametrize("count", [0, 1, 30])
+def test_one_bad_box_leaves_the_set_alone(tmp_path, count):
+    text = boxes_as(tmp_path, lambda *box: box, count) + 2 * "p.png,300,200,600,400,cat,dog\n"
+    assert len(read(tmp_path, text).samples) == count + 2
+
+
+def test_a_stated_image_size_must_be_the_images(tmp_path):
+    sizes = {"a": (640, 480), "b": (1280, 960), "c": (480, 640), "d": (320, None)}
+    labels = {f"{name}.json": LABEL | {"image_width": w, "image_height": h} for name, (w, h) in sizes.items()}
+    Image.new("L", (640, 480)).save(crossvlad(tmp_path, labels) / "images" / "000000000007.jpg")
+    rows = "".join(f"images/000000000007.jpg,1,2,30,40,cat,dog,{w},{h or ''}\n" for w, h in sizes.values())
+    for dataset in (read_dataset(tmp_path), read(tmp_path, f"{HEADER.strip()},Image width,Image height\n{rows}")):
+        assert [sample.id for sample in dataset.samples] == ["000000000007"]
+        assert ["is 640 x 480 when upright" in one.reason for one in dataset.rejected] == [True] * 3
+
+
+def test_a_label_without_its_image_keeps_its_id(tmp_path):
+    labels = {"a.json": LABEL | {"image_id": 8}, "b.json": LABEL | {"image_id": "tom.v2"}, "c.json": LABEL}
+    assert [one.id for one in read_dataset(crossvlad(tmp_path, labels)).rejected] == ["000000000008", "tom.v2"]
 
 
 def test_ids_are_distinct_and_stable(place):
@@ -240,11 +318,12 @@ def test_any_value_in_a_label_gives_an_entry_that_can_be_stored(place, key, valu
     assert Dataset.model_validate_json(dataset.model_dump_json()) == dataset
 
 
-def test_a_limit_reads_no_further_label(tmp_path, monkeypatch):
+def test_a_limit_reads_no_label_past_those_checked_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets, "BOXES_CHECKED", 3)
     seen, read_json = [], datasets.read_json
     monkeypatch.setattr(datasets, "read_json", lambda path, *rest: seen.append(path.name) or read_json(path, *rest))
     dataset = read_dataset(crossvlad(tmp_path, {"0.json": b"?"} | {f"{n}.json": LABEL for n in range(1, 9)}), limit=2)
-    assert (len(dataset.samples), seen) == (2, ["0.json", "1.json", "2.json"])
+    assert (len(dataset.samples), seen) == (2, ["0.json", "1.json", "2.json", "3.json"])
 
 
 def test_a_place_without_a_data_set_is_refused(tmp_path):

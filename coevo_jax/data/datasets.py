@@ -1,21 +1,24 @@
-"""Data sets: a CrossVLAD folder or a CSV file, read into samples without opening any image."""
+"""Data sets: a CrossVLAD folder or a CSV file, read into samples."""
 
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
 
-from coevo_jax.data.images import SUFFIXES
+from coevo_jax.data.images import SUFFIXES, image_size
 from coevo_jax.data.reading import field_name, read_json
 from coevo_jax.data.samples import Dataset, Rejected, Sample, absolute, make_sample, sample_id, shown
 from coevo_jax.data.tables import Row, Table
+from coevo_jax.data.units import BOXES_CHECKED, Placed, check_units
 from coevo_jax.errors import InputError
 
 MAX_LABEL_BYTES = 4_000_000
 _BOX = ("x", "y", "width", "height")
+_SIZE = ("image_width", "image_height")
 
 
 def _as_name(image_id: Any) -> Any:
@@ -35,6 +38,8 @@ class _Label(BaseModel):
     target_object_category: str
     source_object_boxes: Annotated[list[list[float]], BeforeValidator(_as_boxes), Field(min_length=1)]
     caption_label: str | None = None
+    image_width: float | None = None
+    image_height: float | None = None
 
 
 _LABEL = TypeAdapter(_Label)
@@ -44,13 +49,17 @@ def read_dataset(path: Path | str, limit: int | None = None) -> Dataset:
     """The samples of a folder (`images/`, `labels/`) or a CSV file, up to `limit`, and the entries rejected on the way.
 
     An entry's id depends only on it and on those before it, so a limit or added rows change no id.
+    The set's first boxes are checked together whatever the limit, so that a small one hides no wrong units.
     """
     if limit is not None and limit < 1:
         raise InputError(f"--limit must be 1 or more, not {limit}")
     samples: list[Sample] = []
     rejected: list[Rejected] = []
     place = absolute(path)
-    for entry in _folder_entries(place) if os.path.isdir(place) else _table_entries(place):  # noqa: PTH112
+    read = _folder_entries if os.path.isdir(place) else _table_entries  # noqa: PTH112
+    entries, ahead = itertools.tee(read(place))
+    check_units(_first_boxes(ahead), str(path))
+    for entry in entries:
         if isinstance(entry, Rejected):
             rejected.append(entry)
             continue
@@ -67,6 +76,30 @@ def crossvlad_id(image_id: int | str) -> str:
     """A numeric image id as 12 digits, which is how the benchmark names its files. Any other stays as it is."""
     name = str(image_id)
     return name.zfill(12) if name.isdecimal() else name
+
+
+def _first_boxes(entries: Iterable[Sample | Rejected]) -> Iterator[Placed]:
+    for sample in itertools.islice((entry for entry in entries if isinstance(entry, Sample)), BOXES_CHECKED):
+        if size := _size_if_readable(sample.image):
+            yield Placed(sample.box, shown(sample.image.name), size)
+
+
+def _size_if_readable(image: Path) -> tuple[int, int] | None:
+    """A run reports an unreadable image when it reaches it, and tries it again when it is resumed."""
+    try:
+        return image_size(image)
+    except InputError:
+        return None
+
+
+def _check_stated_size(image: Path, width: float | None, height: float | None) -> None:
+    """A box drawn on a picture of another size, or on one that lay sideways, covers other pixels."""
+    size = _size_if_readable(image) if width or height else None
+    if size and (stated := (width or size[0], height or size[1])) != size:
+        raise InputError(
+            f"its image_width and image_height are {stated[0]:g} x {stated[1]:g}, but {shown(image.name)} is "
+            f"{size[0]} x {size[1]} when upright: use the image that the box was drawn on, or scale the box to this one"
+        )
 
 
 class _Entries:
@@ -120,7 +153,9 @@ def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
             raise InputError(f"{folder / 'images'} has no image {shown(crossvlad_id(label.image_id) + '.jpg')}")
         source, target = label.source_object_category, label.target_object_category
         box = label.source_object_boxes[0]
-        return make_sample(id, folder / "images" / image, box, source, target, label.caption_label)
+        sample = make_sample(id, folder / "images" / image, box, source, target, label.caption_label)
+        _check_stated_size(sample.image, label.image_width, label.image_height)
+        return sample
 
     entries = _Entries()
     for name in labels:
@@ -131,7 +166,9 @@ def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
             yield entries.reject(sample_id(name), str(error))
             continue
         image = find(label.image_id)
-        yield entries.accept(crossvlad_id(sample_id(image or name)), str(path), functools.partial(make, label, image))
+        expected = label.image_id if label.image_id.lower().endswith(SUFFIXES) else f"{label.image_id}.jpg"
+        stem = crossvlad_id(sample_id(image or expected))
+        yield entries.accept(stem, str(path), functools.partial(make, label, image))
 
 
 def _visible(folder: Path, part: str) -> set[str]:
@@ -151,7 +188,7 @@ def _rename_keys(label: dict[str, Any]) -> dict[str, Any]:
 
 
 def _table_entries(path: Path) -> Iterator[Sample | Rejected]:
-    table = Table(path, ("image", *_BOX, "source", "target"), optional=("target_caption",), numeric=_BOX)
+    table = Table(path, ("image", *_BOX, "source", "target"), optional=("target_caption", *_SIZE), numeric=_BOX)
 
     def make(row: Row, image: str, id: str) -> Sample:
         if row.fault or not image:
@@ -161,10 +198,11 @@ def _table_entries(path: Path) -> Iterator[Sample | Rejected]:
         sample = make_sample(id, place, box, row.cells["source"], row.cells["target"], row.cells.get("target_caption"))
         if not os.path.isfile(sample.image):  # noqa: PTH113  (pathlib raises for a name that is too long)
             raise InputError(f"there is no image file {shown(image)} (paths count from {path.parent})")
+        _check_stated_size(sample.image, *(table.number(row, name) if row.cells.get(name) else None for name in _SIZE))
         return sample
 
     entries = _Entries()
     for row in table.rows():
         image = row.cells.get("image", "").replace("\\", "/")
         stem = sample_id(image) if image else f"line-{row.line}"
-        yield entries.accept(stem, f"{path} line {row.line}", functools.partial(make, row, image))
+        yield entries.accept(stem, f"{path} {row.where}", functools.partial(make, row, image))

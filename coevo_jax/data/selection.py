@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coevo_jax.data.coco import Coco, Instance, Photo
+from coevo_jax.data.coco import Coco, ImageFolder, Instance, Photo, category_key
 from coevo_jax.data.images import image_size
 from coevo_jax.data.samples import check_box, clean_names
 from coevo_jax.data.tables import Table
@@ -63,17 +63,18 @@ class Candidate(NamedTuple):
             "image_height": self.photo.height,
             "source_object_category": self.pair.source,
             "target_object_category": self.pair.target,
-            "source_object_boxes": [self.sources[0].bbox],
+            "source_object_boxes": [self.sources[0].box],
             "captions": self.captions,
         }
 
 
 class Selection(NamedTuple):
-    """How many candidates there were, how many each filter removed in turn, and those that are left."""
+    """How many candidates there were, how many each filter removed, those left, and the faults of images by id."""
 
     found: int
     removed: dict[str, int]
     kept: list[Candidate]
+    faults: dict[int, str]
 
 
 def read_pairs(path: Path) -> list[Pair]:
@@ -85,63 +86,75 @@ def read_pairs(path: Path) -> list[Pair]:
                 raise InputError(row.fault)
             pairs.add(Pair(*clean_names(row.cells["source"], row.cells["target"])))
         except InputError as error:
-            raise InputError(f"{path} line {row.line}: {error}") from None
+            raise InputError(f"{path} {row.where}: {error}") from None
     if not pairs:
         raise InputError(f"{path} has no pair below its header")
     return sorted(pairs)
 
 
 def select(
-    coco: Coco, images: Path, pairs: Sequence[Pair], filters: Filters, limit: int | None = None, seed: int = 0
+    coco: Coco, images: ImageFolder, pairs: Sequence[Pair], filters: Filters, limit: int | None = None, seed: int = 0
 ) -> Selection:
     """Pass every photo and pair through the filters. A set holds each photo once, since its id names the files."""
     candidates = _candidates(coco, pairs)
     found, removed = len(candidates), {}
+    faults: dict[int, str] = {}
+
+    def readable(candidate: Candidate) -> bool:
+        try:
+            _check_image(candidate, images.file(candidate.photo))
+        except InputError as error:
+            faults[candidate.photo.id] = f"{candidate.photo.path!r}: {error}"
+            return False
+        return True
 
     def keep(title: str, left: list[Candidate]) -> None:
         removed[title] = len(candidates) - len(left)
         candidates[:] = left
 
-    for title, passes in _rules(coco, images, filters).items():
+    for title, passes in _rules(coco, filters).items():
         keep(title, list(filter(passes, candidates)))
+    keep("image is missing, unreadable or does not fit its annotation", list(filter(readable, candidates)))
     keep("image already used for another pair", _one_per_photo(candidates))
     if limit is not None:
         keep(f"beyond --limit {limit}", random.Random(seed).sample(candidates, min(limit, len(candidates))))
-    return Selection(found, removed, candidates)
+    return Selection(found, removed, candidates, faults)
 
 
 def _candidates(coco: Coco, pairs: Sequence[Pair]) -> list[Candidate]:
-    for name in sorted({name for pair in pairs for name in pair} - coco.categories.keys()):
-        close = difflib.get_close_matches(name, coco.categories, n=1)
+    for name in sorted({name for pair in pairs for name in pair if not coco.ids(name)}):
+        close = difflib.get_close_matches(category_key(name), coco.categories, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"they are {', '.join(map(repr, sorted(coco.categories)))}"
         raise InputError(f"{name!r} in the pairs file is not one of the annotations' categories: {hint}")
     by_source = collections.defaultdict(list)
     for pair in pairs:
-        by_source[coco.categories[pair.source]].append(pair)
+        by_source[min(coco.ids(pair.source))].append(pair)
+    first_id = {id: min(ids) for ids in coco.categories.values() for id in ids}
     candidates = []
     for photo in coco.photos:
         objects, captions = coco.instances.get(photo.id, []), coco.captions.get(photo.id, [])
-        for category in sorted({instance.category_id for instance in objects} & by_source.keys()):
-            sources = [instance for instance in objects if instance.category_id == category]
+        for category in sorted(by_source.keys() & {first_id.get(instance.category_id) for instance in objects}):
+            sources = [instance for instance in objects if first_id.get(instance.category_id) == category]
             candidates += [Candidate(photo, pair, sources, objects, captions) for pair in by_source[category]]
     return candidates
 
 
-def _rules(coco: Coco, images: Path, filters: Filters) -> dict[str, Callable[[Candidate], bool]]:
+def _rules(coco: Coco, filters: Filters) -> dict[str, Callable[[Candidate], bool]]:
     """What a candidate must satisfy, keyed by what is wrong with those that do not. The cheap ones come first."""
 
     def alone(candidate: Candidate) -> bool:
-        return len(candidate.sources) == 1 and not candidate.sources[0].iscrowd
+        first, *others = candidate.sources
+        return not (others or first.iscrowd or first.category_id in candidate.photo.not_exhaustive_category_ids)
 
     def sized(candidate: Candidate) -> bool:
-        box, pixels = candidate.sources[0].bbox, candidate.photo.width * candidate.photo.height
+        box, pixels = candidate.sources[0].box, candidate.photo.width * candidate.photo.height
         return filters.min_area * pixels <= box.width * box.height <= filters.max_area * pixels
 
     def uncluttered(candidate: Candidate) -> bool:
         return len(candidate.objects) <= (filters.max_objects or 0) and not any(o.iscrowd for o in candidate.objects)
 
     def target_unannotated(candidate: Candidate) -> bool:
-        return all(instance.category_id != coco.categories[candidate.pair.target] for instance in candidate.objects)
+        return coco.ids(candidate.pair.target).isdisjoint(instance.category_id for instance in candidate.objects)
 
     def source_named(candidate: Candidate) -> bool:
         return sum(mentions(caption, *candidate.pair) for caption in candidate.captions) >= filters.min_captions
@@ -149,28 +162,24 @@ def _rules(coco: Coco, images: Path, filters: Filters) -> dict[str, Callable[[Ca
     def target_unnamed(candidate: Candidate) -> bool:
         return not any(mentions(caption, *reversed(candidate.pair)) for caption in candidate.captions)
 
-    def readable(candidate: Candidate) -> bool:
-        photo = candidate.photo
-        try:
-            check_box(candidate.sources[0].bbox, photo.width, photo.height)
-            return image_size(image_file(images, photo)) == (photo.width, photo.height)
-        except InputError:
-            return False
-
+    by_captions: dict[str, Callable[[Candidate], bool]] = {
+        f"source is named in fewer than {filters.min_captions} captions": source_named,
+        "target is named in a caption": target_unnamed,
+    }
     return {
         "source is not the only one of its category": alone,
         f"box covers less than {filters.min_area * 100:g}% or more than {filters.max_area * 100:g}%": sized,
         **({f"more than {filters.max_objects} objects": uncluttered} if filters.max_objects else {}),
         "target is annotated in the image": target_unannotated,
-        f"source is named in fewer than {filters.min_captions} captions": source_named,
-        "target is named in a caption": target_unnamed,
-        "image is missing, unreadable or does not fit its annotation": readable,
+        **(by_captions if coco.captions else {}),
     }
 
 
-def image_file(images: Path, photo: Photo) -> Path:
-    """The photo's file. Only its name counts, so that an annotation cannot point outside the folder."""
-    return images / Path(photo.file_name).name
+def _check_image(candidate: Candidate, file: Path) -> None:
+    photo, (width, height) = candidate.photo, image_size(file)
+    if (width, height) != (photo.width, photo.height):
+        raise InputError(f"{file} is {width} x {height} when upright, and annotated as {photo.width} x {photo.height}")
+    check_box(candidate.sources[0].box, width, height)
 
 
 def _one_per_photo(candidates: Sequence[Candidate]) -> list[Candidate]:

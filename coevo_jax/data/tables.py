@@ -19,6 +19,8 @@ _LINES_BEFORE_HEADER = 50
 _PLAIN = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(?P<group>[.,'\u2019\s])\d{3}((?!(?P=group))[.,]\d+)?")
 _TWO_READINGS = re.compile(r"[1-9]\d?[.,]\d{3}")  # With more digits, thousands would be wider than any photograph.
+_NUMBER_OR_DITTO = re.compile(r'[-+\s".,]*\d[\d\s".,]*|\s*"\s*')
+_PERCENT = re.compile("[%\u2030\u066a\uff05]")
 _UNIT = re.compile(r"_(px|pixels)$")
 
 
@@ -28,6 +30,12 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, str]
     fault: str | None = None
+    lines: int = 1
+
+    @property
+    def where(self) -> str:
+        """Every line that it takes up, for a message."""
+        return f"line {self.line}" if self.lines == 1 else f"lines {self.line} to {self.line + self.lines - 1}"
 
 
 class Table:
@@ -43,35 +51,50 @@ class Table:
     def __init__(
         self, path: Path, columns: Sequence[str], optional: Sequence[str] = (), numeric: Sequence[str] = ()
     ) -> None:
-        self._path, self._numeric = path, numeric
+        self._path, self._columns, self._numeric = path, columns, numeric
         text = read_text(path, MAX_BYTES, save_as='CSV in UTF-8 (in Excel: File, Save As, "CSV UTF-8")')
         self._lines = io.StringIO(text, newline=None).readlines()
-        self._start, self._separator, self._header = self._find_header(columns)
+        self._start, self._separator, titles = self._find_header(columns)
+        self._header = [_column(title) for title in titles]
         self._places = {name: self._header.index(name) for name in (*columns, *optional) if name in self._header}
         for name in self._places:
             if self._header.count(name) > 1:
                 raise InputError(f"{path} line {self._start} has two columns called {name}: rename or remove one")
+            if name in numeric and _PERCENT.search(title := titles[self._places[name]]):
+                raise InputError(f"{path} line {self._start}: the column {shown(title)} is in percent: give pixels")
 
     def rows(self) -> Iterator[Row]:
-        """The rows below the header that hold anything, one at a time."""
+        """The rows that hold anything, one at a time. Titles above the header and repeats of it are no rows."""
+        for line in range(self._start):
+            if self._numeric and self._looks_like_a_row(line):
+                yield Row(line + 1, {}, "it is not below the header: move the header to the top")
         line = self._start
         while line < len(self._lines):
-            first = line + 1
+            start = line
             try:
-                cells, line = self._split(line, len(self._lines), self._separator)
+                cells, line = self._split(start, len(self._lines), self._separator)
+                # Two stray quotation marks, such as ditto marks, make one valid cell of the rows between them.
+                closed = line == start + 1 or sum(map(self._looks_like_a_row, range(start, line))) < 2
             except csv.Error:
-                line = first  # An open quote must not swallow the rows after it.
-                yield Row(first, {}, 'a quotation mark (") is not closed, or text follows the closing one')
+                closed = False
+            if not closed:
+                line = start + 1
+                yield Row(line, {}, 'a quotation mark (") is not closed, or text follows the closing one')
                 continue
             known = {name: cells[place] if place < len(cells) else "" for name, place in self._places.items()}
+            row = Row(start + 1, known, lines=line - start)
             if any(cells[len(self._header) :]):
-                yield Row(first, known, f"it has more cells than the header: quote those that hold {self._separator!r}")
-            elif any(known.values()) and not all(_column(cell) == name for name, cell in known.items()):
-                yield Row(first, known)
+                yield row._replace(
+                    fault=f"it has more cells than the header: quote those that hold {self._separator!r}"
+                )
+            elif any(cells) and not all(_column(cell) == name for name, cell in known.items()):
+                yield row
 
     def number(self, row: Row, column: str) -> float:
         """A cell's number. "1,234" is read as the file's other numbers suggest, and refused where they do not."""
         text = unicodedata.normalize("NFKC", row.cells[column])
+        if _PERCENT.search(text):
+            raise InputError(f"{column} is {shown(text)}, in percent: give pixels")
         if _TWO_READINGS.fullmatch(text):
             if self._decimal_mark is None:
                 whole, fraction = text[:-4], text[-3:]
@@ -98,6 +121,12 @@ class Table:
             return None if quoted else "."
         return marks.pop() if len(marks) == 1 else None
 
+    def _looks_like_a_row(self, line: int) -> bool:
+        """Whether the line has a row's cells and numbers when quotation marks are taken as plain text."""
+        cells = self._lines[line].split(self._separator)
+        numbers = sum(bool(_NUMBER_OR_DITTO.fullmatch(cell)) for cell in cells)
+        return len(cells) >= len(self._columns if self._numeric else self._header) and numbers >= len(self._numeric)
+
     def _split(self, start: int, end: int, separator: str) -> tuple[list[str], int]:
         """The cells of the row that begins at index `start`, and the index of the next row."""
         lines = map(self._lines.__getitem__, range(start, end))
@@ -117,11 +146,12 @@ class Table:
                 header = [_column(cell) for cell in cells]
                 absent = [name for name in columns if name not in header]
                 if not absent:
-                    return after, separator, header
+                    return after, separator, cells
                 if len(absent) < len(missing):
                     nearest, missing = line + 1, absent
         problem = f"line {nearest} has no column {', '.join(missing)}" if nearest else "has no header"
-        raise InputError(f"{self._path} {problem}: it needs a line that names the columns {','.join(columns)}")
+        units = f", with {', '.join(self._numeric)} in pixels" if set(missing) & set(self._numeric) else ""
+        raise InputError(f"{self._path} {problem}: it needs a line that names the columns {','.join(columns)}{units}")
 
 
 def _column(cell: str) -> str:
