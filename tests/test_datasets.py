@@ -130,6 +130,7 @@ def test_a_bad_row_is_rejected_and_the_rest_goes_on(place, row, cause):
         (CLEAN.replace("target\n", "target,X\n"), "utf-8", "two columns called x"),
         (CLEAN.replace(",width", ",width (%)"), "utf-8", "is in percent"),
         (CLEAN.replace(",x,y", ",x_center,y_center"), "utf-8", "no column x, y.*in pixels"),
+        (HEADER + ",%,%,%,%,,\n" + ROWS, "utf-8", "column x is in percent"),
         (ROWS, "utf-8", "no header"),
         ("\ufeff", "utf-8", "no header"),
         (HEADER, "utf-8", "no usable sample"),

@@ -20,7 +20,7 @@ _PLAIN = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?\d{1,3}(?P<group>[.,'\u2019\s])\d{3}((?!(?P=group))[.,]\d+)?")
 _TWO_READINGS = re.compile(r"[1-9]\d?[.,]\d{3}")  # With more digits, thousands would be wider than any photograph.
 _NUMBER_OR_DITTO = re.compile(r'[-+\s".,]*\d[\d\s".,]*|\s*"\s*')
-_PERCENT = re.compile("[%\u2030\u066a\uff05]")
+_PERCENT = re.compile("[%\u2030\u066a\uff05]|percent", re.IGNORECASE)
 _UNIT = re.compile(r"_(px|pixels)$")
 
 
@@ -60,8 +60,12 @@ class Table:
         for name in self._places:
             if self._header.count(name) > 1:
                 raise InputError(f"{path} line {self._start} has two columns called {name}: rename or remove one")
-            if name in numeric and _PERCENT.search(title := titles[self._places[name]]):
-                raise InputError(f"{path} line {self._start}: the column {shown(title)} is in percent: give pixels")
+        # A spreadsheet may give the units in the header or in a row of their own below it.
+        below = "".join(self._lines[self._start : self._start + 1]).split(self._separator)
+        for name in numeric:
+            unit = "".join(below[self._places[name] :][:1])
+            if _PERCENT.search(titles[self._places[name]] + ("" if re.search(r"\d", unit) else unit)):
+                raise InputError(f"{path} line {self._start}: the column {name} is in percent: give pixels")
 
     def rows(self) -> Iterator[Row]:
         """The rows that hold anything, one at a time. Titles above the header and repeats of it are no rows."""

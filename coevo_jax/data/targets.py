@@ -44,7 +44,7 @@ def with_target_pictures(dataset: Dataset, given: str | None, say: Callable[[str
         say(f"Left out {one.id}: {one.reason}")
     if len(left) > _NAMED:
         say(f"Left out {len(left) - _NAMED:,} more for that reason; the run's inputs.json names them all")
-    return Dataset(samples=samples, rejected=[*dataset.rejected, *left])
+    return Dataset(samples=samples, rejected=[*dataset.rejected, *left], limit=dataset.limit)
 
 
 def _by_name(folder: Path, wanted: set[str]) -> dict[str, Path]:
