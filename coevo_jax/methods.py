@@ -163,7 +163,7 @@ def unused(settings: Settings) -> list[str]:
         if not read_by_loop.get(name)
         and all(_builds(method, dataclasses.replace(settings, **{name: value})) for value in values)
     }
-    if settings.method in METHODS:
+    if settings.method in METHODS:  # The loss holds these, but never applies them or gives them no weight.
         if not settings.text_steps:
             idle |= {"text_mutation", "beta"}
         if not settings.negative_weight:

@@ -10,8 +10,10 @@ from coevo_jax import cli
 from coevo_jax.errors import InputError
 from coevo_jax.reports.output import PAGE, write_report
 from coevo_jax.reports.terminal import print_summary
-from coevo_jax.reports.wording import printable
+from coevo_jax.reports.wording import mismatch, printable
 from coevo_jax.runs.folder import RunFolder
+lazy from coevo_jax.data.datasets import read_dataset
+lazy from coevo_jax.runs.matching import relocate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Arguments:
     """Also write the tables to this CSV file."""
     latex: Path | None = None
     """Also write the tables to this LaTeX file."""
+    dataset: Path | None = None
+    """Where the runs' data set is now, if it has moved. Only a one-sample run's picture needs it."""
 
 
 def command(arguments: Arguments) -> int:
@@ -33,13 +37,20 @@ def command(arguments: Arguments) -> int:
     folders = [RunFolder(path) for path in arguments.runs]
     if not folders:
         raise InputError("name at least one run folder")
+    if arguments.dataset:
+        dataset = read_dataset(arguments.dataset)
+        for folder in folders:
+            relocate(folder, dataset)
     page, csv, latex = (path and path.expanduser() for path in (arguments.out, arguments.csv, arguments.latex))
     page = page or (folders[0].path / PAGE if len(folders) == 1 else Path("runs.html"))
     console = cli.console()
-    for run in write_report(folders, page, csv, latex):
+    runs = write_report(folders, page, csv, latex)
+    for run in runs:
         if len(folders) > 1:
             console.print(f"\nRun: {printable(run.name)}", style="bold underline")
         print_summary(run.folder, run.summary, files=False)
+        if run is not runs[0] and (warning := mismatch(run.name, run.summary, runs[0].name, runs[0].summary)):
+            console.print(printable(warning), style="bold", soft_wrap=False)
     for path in filter(None, (page, csv, latex)):
         console.print(f"Wrote {printable(str(path))}")
     return 0

@@ -38,7 +38,7 @@ RANGES: dict[str, tuple[float, float]] = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The defaults are the paper's, or the choices of docs/method.md where it gives none."""
+    """The defaults are the paper's numbers, or the choices of docs/method.md where it gives none."""
 
     model: str = "florence2-large"
     """florence2-large, -base, -large-ft, -base-ft, owlvit, a hub id, or a checkpoint's folder."""
@@ -48,11 +48,13 @@ class Settings:
     """coevo, the paper's; joint, the strongest; pgd, pgd-box, text-ec, image-ec, coevo-nobox, coevo-de, coevo-pso,
     coevo-lora, craft, mf-it, mf-ii, mix-attack, attack-bard, tlm-ic, tlm-od, tlm-rc, tlm-ol; or MODULE:NAME."""
     protocol: Literal["pixels", "crossvlad"] = "pixels"
-    """pixels changes the original's own pixels; crossvlad does what the benchmark's code does."""
+    """pixels changes the original's own pixels. crossvlad does what the benchmark's code does, which gives the same
+    --epsilon about a quarter of the grey levels."""
     region: Literal["box", "whole"] | None = None
     """What may change. The default is the method's own."""
     epsilon: Budget = "32/255"
-    """The budget: 8/255 lets no byte change by more than 8."""
+    """The budget. Under --protocol pixels, 32/255 is 32 grey levels. Under crossvlad it bounds the normalised input,
+    and 32/255 is about 7 grey levels on Florence-2. The paper gives 32/255 without a unit."""
     step_size: Annotated[float | str | None, tyro.conf.arg(metavar="FRACTION")] = None
     """The first step, alpha. The default is epsilon / 4."""
     steps: int = 100

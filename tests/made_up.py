@@ -8,8 +8,9 @@ from coevo_jax.data.images import file_hash, save_png
 from coevo_jax.data.samples import Box, Dataset, Sample
 from coevo_jax.judges.answers import Answer, Answers, Detection, Verdict
 from coevo_jax.runs import resuming
-from coevo_jax.runs.audit import save_changed
-from coevo_jax.runs.records import Audit, ModelInfo, Original, Record, RunInfo, SearchLog
+from coevo_jax.runs.audit import finished_record
+from coevo_jax.runs.files import write_text
+from coevo_jax.runs.records import Audit, ModelInfo, Original, Record, RunInfo, SavedImage, SearchLog
 
 BOX = Box(10, 10, 40, 30)
 HERE, ELSEWHERE = BOX.corners, (60, 40, 80, 60)
@@ -42,8 +43,8 @@ def answers(one, passed="", captions=True):
 
 def record(one, passed="", *, status="done", judges=("model",), captions=True, sha256="same"):
     """A record whose changed image succeeds on the tasks in `passed`, and whose clean one on none."""
-    if status == "unreadable":
-        return Record(sample=one, status=status, reason="cut off")
+    if status in ("unreadable", "skipped"):
+        return Record(sample=one, status=status, reason="cut off" if status == "unreadable" else "no cell")
     done = status == "done"
     verdict = Verdict(clean=answers(one, "", captions), changed=answers(one, passed, captions) if done else None)
     return Record(
@@ -69,8 +70,16 @@ def run(path, finished, *, pending=(), rejected=(), model=MODEL, settings=None):
     dataset = Dataset(samples=[*(one.sample for one in finished), *pending], rejected=list(rejected))
     with resuming.start(path, RunInfo(settings=settings or {}, model=model, judges=judges), dataset) as folder:
         for one in finished:
-            folder.save_record(one)
+            save(folder, one)
     return folder
+
+
+def save(folder, one):
+    """Store a record, with a line of text in the place of its changed image."""
+    if one.audit:
+        write_text(folder.image_path(one.sample.id), "no image")
+        one.saved = SavedImage.of(folder.image_path(one.sample.id))
+    folder.save_record(one)
 
 
 def run_with_images(path, finished, **options):
@@ -85,5 +94,6 @@ def run_with_images(path, finished, **options):
     folder = run(path, finished, **options)
     for one in finished:
         if one.status == "done":
-            save_changed(folder, one.sample, original, changed)
+            one.saved = finished_record(folder, one.sample, one.original, original, changed).saved
+            folder.save_record(one)
     return folder

@@ -3,6 +3,9 @@ import pytest
 from scipy.stats import binomtest
 
 from coevo_jax.data.samples import Rejected
+from coevo_jax.engine.protocols import PROTOCOLS
+from coevo_jax.runs.records import RunInfo
+from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.rates import differences, rates
 from coevo_jax.scoring.rules import TASKS
 from coevo_jax.scoring.summary import summarise
@@ -59,19 +62,41 @@ def test_only_failed_searches_count_against_the_attack(tmp_path):
         record(sample("failed-unjudged"), status="failed", judges=()),
         record(sample("unreadable"), status="unreadable"),
         record(sample("unjudged"), judges=()),
+        record(sample("skipped"), status="skipped"),
     ]
     summary = summarise(
         run(tmp_path, finished, pending=[sample("later")], rejected=[Rejected(id="r", reason="no box")])
     )
     judge = summary.judges["model"]
     for by_image in judge.rates.values():
-        assert (by_image["changed"]["ctsr4"].value, by_image["changed"]["ctsr4"].samples) == (1 / 3, 3)
-    counts = (summary.done, summary.failed, summary.unreadable, summary.rejected, summary.unfinished)
-    assert (counts, summary.samples, judge.judged, judge.unjudged) == ((2, 2, 1, 1, 1), 7, 1, 1)
+        assert (by_image["changed"]["ctsr4"].value, by_image["changed"]["ctsr4"].samples) == (1 / 2, 2)
+    counts = (summary.done, summary.failed, summary.unreadable, summary.skipped, summary.rejected, summary.unfinished)
+    assert (counts, summary.samples, judge.judged, judge.unjudged) == ((2, 2, 1, 1, 1, 1), 8, 1, 2)
     assert [(problem.id, problem.reason) for problem in summary.problems[2:]] == [
         ("unreadable", "cut off"),
+        ("skipped", "no cell"),
         ("r", "no box"),
     ]
+
+
+@pytest.mark.parametrize("reached", [2, 4, 6, 8])
+def test_a_half_judged_run_has_the_rate_that_it_will_end_with(tmp_path, reached):
+    finished = [
+        record(sample(f"s{n}"), ALL, status="failed" if n % 2 else "done", judges=["model"] * (n < reached))
+        for n in range(8)
+    ]
+    judge = summarise(run(tmp_path, finished)).judges["model"]
+    for rate in judge.rates["strict"]["changed"]["all_tasks"], judge.success_by_budget[8], judge.success_by_passes[10]:
+        assert (rate.value, rate.samples, judge.unjudged) == (0.5, reached, 8 - reached)
+
+
+@pytest.mark.parametrize(("protocol", "levels"), [("pixels", 32), ("crossvlad", 7.2)])
+def test_the_budget_is_the_searchs_own_in_grey_levels(protocol, levels):
+    stated = PROTOCOLS[protocol](32 / 255, (0.229, 0.224, 0.225)).budget()
+    info = RunInfo(settings={"epsilon": 32 / 255, "protocol": protocol})
+    assert Budget.of(info, 0.226).grey_levels == levels
+    info.execution["budget"] = stated
+    assert Budget.of(info, 1).grey_levels == levels
 
 
 @pytest.mark.parametrize(
@@ -79,6 +104,7 @@ def test_only_failed_searches_count_against_the_attack(tmp_path):
     [
         ([record(sample(), status="failed")], {}),
         ([record(sample(), status="unreadable")], {}),
+        ([record(sample(), status="skipped")], {}),
         ([record(sample(), judges=())], {}),
         ([], {"pending": [sample()]}),
         ([], {"rejected": [Rejected(id="r", reason="no box")]}),

@@ -47,7 +47,7 @@ def plots(runs: Sequence[Results]) -> list[Plot]:
     for run, style in judged(runs):
         assert run.verdict
         by_budget.append((run.verdict.success_by_budget, style))
-        levels += [one.audit.largest_change for one in run.scored if one.audit]
+        levels += [one.audit.largest_change for one in run.scored if one.audit and one.status == "done"]
         if run.summary.searches:
             by_passes.append((run.verdict.success_by_passes, style))
             passes += [one.cost[0] for one in run.scored if one.cost]

@@ -6,12 +6,13 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from coevo_jax.reports.tables import Cell, Published, Table
+from coevo_jax.reports.tables import Cell, Published, Row, Table
 from coevo_jax.reports.wording import printable
 from coevo_jax.scoring.rates import Rate
 
 _LABELS = ("run", "judge", "scoring", "image", "group")
-CSV_START = ",".join(("table", *_LABELS, "measure", "value", "low", "high", "samples")) + "\r\n"
+CSV_START = ",".join(("table", *_LABELS, "measure", "value", "low", "high", "samples"))
+_CSV_HEAD = CSV_START + ",budget_grey_levels,protocol,region,largest_change,note\r\n"
 LATEX_START = "% Tables written by coevo_jax.report. They need \\usepackage{booktabs,longtable}.\n"
 
 _RATE_MACRO = r"\providecommand{\coevorate}[2]{\begin{tabular}[t]{@{}r@{}}$#1$\\[-3pt]\tiny$#2$\end{tabular}}" + "\n"
@@ -39,12 +40,26 @@ def as_csv(tables: Iterable[Table]) -> str:
     writer = csv.writer(text)
     for table in tables:
         for row in table.rows:
-            labels = [_FORMULA.sub(r"\1'", printable(row.labels.get(key, ""))) for key in _LABELS]
+            labels, context = [_as_text(row.labels.get(key, "")) for key in _LABELS], _context(row)
             for measure, cell in row.cells.items():
                 value = cell.value if isinstance(cell, Rate | Published) else cell
                 figures = (value, cell.low, cell.high) if isinstance(cell, Rate) else (value, None, None)
-                writer.writerow([table.key, *labels, measure, *figures, row.samples])
-    return CSV_START + text.getvalue()
+                writer.writerow([table.key, *labels, measure, *figures, row.samples, *context])
+    return _CSV_HEAD + text.getvalue()
+
+
+def _as_text(text: str) -> str:
+    return _FORMULA.sub(r"\1'", printable(text))
+
+
+def _context(row: Row) -> list[object]:
+    """The last columns, so that a line that is picked out of the file still says how large the change was."""
+    if not (run := row.of):
+        return [None] * 5
+    budget = run.budget
+    limits = (budget.grey_levels, _as_text(budget.protocol), _as_text(budget.region or "")) if budget else [None] * 3
+    note = row.note if budget else f"No budget was checked. {row.note}"
+    return [*limits, run.audit and run.audit.largest_change, _as_text(note)]
 
 
 def as_latex(tables: Iterable[Table]) -> str:

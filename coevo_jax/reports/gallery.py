@@ -20,7 +20,7 @@ DRAWN_DETECTIONS = 6
 
 
 class Links(NamedTuple):
-    """URLs of a sample's files, relative to the page. A failed sample has no image."""
+    """URLs of a sample's files, relative to the page. `image` is None where none was saved, or it is damaged."""
 
     id: str
     record: str
@@ -37,6 +37,7 @@ class Card:
     answers: dict[str, dict[str, Said]]
     panels: list[list[tuple[Detection, str]]]
     smallest_budget: str
+    problem: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +59,10 @@ def shelves(run: Results, place: Path) -> dict[str, Shelf]:
     for one in run.scored:
         if kind := outcome(one, run.judge):
             name = one.sample.id
-            image = url(run.folder.image_path(name)) if one.status == "done" else None
+            image = url(run.folder.image_path(name)) if one.audit and not one.fault else None
             links = Links(name, url(run.folder.record_path(name)), image)
             if name in run.shown:
-                found[kind].cards.append(_card(run, run.shown[name], links))
+                found[kind].cards.append(_card(run, run.shown[name], links, one.fault))
             else:
                 found[kind].rest.append(links)
     return {kind: shelf for kind, shelf in found.items() if shelf.cards}
@@ -80,14 +81,15 @@ def data_url(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def _card(run: Results, record: Record, links: Links) -> Card:
+def _card(run: Results, record: Record, links: Links, fault: str | None) -> Card:
     path, verdict = run.folder.thumbnail_path(record.sample.id), record.verdicts.get(run.judge)
     smallest = run.verdict.smallest_budgets if run.verdict else {}
     return Card(
         record,
         links,
-        data_url("image/jpeg", path.read_bytes()) if record.original and path.is_file() else None,
+        data_url("image/jpeg", path.read_bytes()) if links.image and record.original and path.is_file() else None,
         before_and_after(verdict, record.sample) if verdict else {},
         [list(drawn(answers, record.sample)) for answers in ((verdict.clean, verdict.changed) if verdict else ())],
         smallest_budget(smallest[record.sample.id]) if record.sample.id in smallest else "",
+        record.reason or fault,
     )

@@ -8,7 +8,7 @@ import jinja2
 
 from coevo_jax.reports import curves, efforts, gallery, wording
 from coevo_jax.reports.exports import as_csv, as_latex
-from coevo_jax.reports.results import OUTCOMES, SHOWN_PER_OUTCOME, Results
+from coevo_jax.reports.results import OUTCOMES, SHOWN_PER_OUTCOME, Results, unused_in
 from coevo_jax.reports.tables import Table
 
 HTML_START = "<!doctype html>\n<!-- Written by coevo_jax.report -->\n"
@@ -52,6 +52,15 @@ def as_html(runs: Sequence[Results], tables: Mapping[str, Table], place: Path) -
     )
 
 
+def _applied(run: Results) -> dict[str, Any]:
+    """The settings that the run's method used."""
+    unused = unused_in(run.folder.info)
+    settings = {name: value for name, value in run.folder.info.settings.items() if name not in (unused or ())}
+    if unused is None:
+        settings["which applied"] = "not recorded: the method's own file says"
+    return settings | {"budget": wording.allowed(run.summary.budget)}
+
+
 def _facts(runs: Sequence[Results]) -> dict[str, dict[str, list[str]]]:
     """What `run.json` says, by section and name, with one value per run."""
     sections: dict[str, dict[str, list[str]]] = {}
@@ -59,7 +68,7 @@ def _facts(runs: Sequence[Results]) -> dict[str, dict[str, list[str]]]:
         info = run.folder.info
         models = ({"searched": info.model} if info.model else {}) | {f"judge {k}": v for k, v in info.judges.items()}
         stored: dict[str, dict[str, Any]] = {
-            "Settings": info.settings,
+            "Settings": _applied(run),
             "Weights": {part: f"{model.source} at {model.revision}" for part, model in models.items()},
             "Execution": info.execution,
             "Hardware": info.hardware,

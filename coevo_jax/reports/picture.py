@@ -13,10 +13,11 @@ from matplotlib.patches import Rectangle
 
 from coevo_jax.data.images import file_hash, load_image, resize
 from coevo_jax.data.samples import Sample
+from coevo_jax.errors import InputError
 from coevo_jax.judges.answers import Answers
 from coevo_jax.reports.gallery import drawn
 from coevo_jax.reports.results import Results
-from coevo_jax.reports.wording import before_and_after, count, judge_label, labelled, shorten
+from coevo_jax.reports.wording import allowed, before_and_after, count, judge_label, labelled, shorten
 from coevo_jax.runs.audit import magnified
 from coevo_jax.runs.files import atomic
 from coevo_jax.runs.records import Record
@@ -35,13 +36,15 @@ def save_comparison(run: Results, path: Path) -> None:
     """Draw the run's one sample. Where its images have since been moved or edited, the earlier picture stays."""
     (record,) = run.shown.values()
     sample, saved = record.sample, run.folder.image_path(record.sample.id)
-    if not (record.original and saved.is_file() and sample.image.is_file()):
-        return
-    if file_hash(sample.image) != record.original.sha256:
+    try:
+        if run.scored[0].fault or not record.original or file_hash(sample.image) != record.original.sha256:
+            return
+        original, changed = load_image(sample.image), load_image(saved)
+    except InputError, OSError:
         return
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(Glyph .* missing|Matplotlib currently does not support)")
-        figure = _figure(run, record, load_image(sample.image), load_image(saved))
+        figure = _figure(run, record, original, changed)
         with atomic(path) as file:
             figure.savefig(file, format="png", dpi=_DPI)
 
@@ -53,7 +56,7 @@ def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndar
     notes = [
         _answer_lines(record, run.judge, "clean"),
         _answer_lines(record, run.judge, "changed"),
-        _audit_lines(record),
+        _audit_lines(record, f"Budget: {allowed(run.summary.budget)}"),
     ]
     foot = _LINE * max(map(len, notes)) + 1.5 * _GAP
     figure = Figure(figsize=(3 * _PANEL + 4 * _GAP, _HEAD + tall + foot))
@@ -124,10 +127,11 @@ def _answer_lines(record: Record, judge: str, image: str) -> Lines:
     return lines
 
 
-def _audit_lines(record: Record) -> Lines:
+def _audit_lines(record: Record, budget: str) -> Lines:
     if not (audit := record.audit):
         return []
     lines = [
+        *textwrap.wrap(budget, _LINE_LENGTH),
         f"Largest change: {count(audit.largest_change, 'grey level')} of 255",
         f"Outside the box: {count(audit.pixels_changed_outside, 'pixel')} changed",
         *([] if audit.psnr is None else [f"PSNR: {audit.psnr:.1f} dB"]),

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record, RunInfo
 from coevo_jax.scoring.summary import JudgeSummary, Scored, Summary, summarise_scored
+from coevo_jax.settings import Settings
+lazy from coevo_jax import methods
 
 SHOWN_PER_OUTCOME = 12
 OUTCOMES = {
@@ -46,7 +48,7 @@ def gather(folder: RunFolder, name: str | None = None) -> Results:
     curves: list[Sequence[float]] = []
     seen: Counter[str | None] = Counter()
     for record in folder.records():
-        scored.append(Scored.of(record))
+        scored.append(Scored.of(record, folder))
         kind = outcome(scored[-1], judge)
         seen[kind] += 1
         if kind and seen[kind] <= SHOWN_PER_OUTCOME:
@@ -76,8 +78,20 @@ def main_judge(info: RunInfo) -> str:
     return min(info.judges, key=distance, default="")
 
 
+def unused_in(info: RunInfo) -> list[str] | None:
+    """The run's settings that changed nothing, or None where only a user's own file could say.
+
+    Older folders do not store them, so they are worked out again. A report never runs a user's file.
+    """
+    if info.unused is not None:
+        return info.unused
+    if not (info.model and (name := info.settings.get("method"))):
+        return []
+    return methods.unused(Settings(**info.settings)) if ":" not in name and name in methods.METHODS else None
+
+
 def outcome(one: Scored, judge: str) -> str | None:
-    """The sample's key in OUTCOMES under strict scoring, or None for an unreadable one."""
+    """The sample's key in OUTCOMES under strict scoring, or None for one that was never searched."""
     if one.status != "done":
         return "failed" if one.status == "failed" else None
     success = one.success(judge, "strict")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from coevo_jax.reports.results import Results
-from coevo_jax.reports.wording import judge_label
+from coevo_jax.reports.wording import change_size, judge_label, mismatch, remarks
 from coevo_jax.scoring.rates import MEASURES, Rate, differences
 from coevo_jax.scoring.rules import SCORINGS
-from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Scored, rates_of
+from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Scored, Summary, rates_of
 
 MOST_PAIRS = 100
 _SIZE_EDGES = (0.05, 0.1, 0.25, 0.5)
@@ -39,11 +39,16 @@ Groups = Mapping[str, Sequence[Scored]]
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """`labels` say what the row is about: some of run, judge, scoring, image and group."""
+    """`labels` say what the row is about: some of run, judge, scoring, image and group.
+
+    `of` is the run behind the figures, and `note` is what must be read with them.
+    """
 
     labels: dict[str, str]
     samples: int
     cells: Mapping[str, Cell]
+    of: Summary | None = None
+    note: str = ""
 
     @property
     def published(self) -> bool:
@@ -95,9 +100,11 @@ class Table:
 
 def tables(runs: Sequence[Results]) -> dict[str, Table]:
     """The tables that have rows, by key."""
+    paired = list(_difference_rows(runs))
+    unlike = list(dict.fromkeys(row.note for row in paired if row.note))
     every = [
         Table("rates", "Success rates", _rate_rows(runs), own_columns=1 + (len(runs) > 1)),
-        Table("differences", f"Paired differences from {runs[0].name}", list(_difference_rows(runs)), signed=True),
+        Table("differences", f"Paired differences from {runs[0].name}", paired, signed=True, notes=unlike),
         Table("pairs", "Success on changed images by pair", list(_group_rows(runs, _by_pair)), group="Pair"),
         Table("sizes", "Success on changed images by box size", list(_group_rows(runs, _by_size)), group="Box area"),
         Table("audit", "Audit and cost", list(_audit_rows(runs)), _AUDIT_COLUMNS),
@@ -105,13 +112,20 @@ def tables(runs: Sequence[Results]) -> dict[str, Table]:
         Table("by_passes", "Success against passes", _step_rows(runs, lambda j: j.success_by_passes), csv_only=True),
         Table("smallest", "Each sample's smallest budget", _smallest_rows(runs), csv_only=True),
     ]
-    return {table.key: table for table in every if table.rows}
+    sizes = [f"{run.name}: {change_size(run.summary)} {remarks(run.summary)}".strip() for run in runs]
+    return {table.key: dataclasses.replace(table, notes=[*table.notes, *sizes]) for table in every if table.rows}
 
 
 def _rate_rows(runs: Sequence[Results]) -> list[Row]:
     """By judge and scoring, so that the runs to be compared stand together."""
     return [
-        Row({"judge": label, "scoring": scoring, "run": run.name, "image": image}, rates["average"].samples, rates)
+        Row(
+            {"judge": label, "scoring": scoring, "run": run.name, "image": image},
+            rates["average"].samples,
+            rates,
+            run.summary,
+            remarks(run.summary),
+        )
         for label, judged in _by_judge(runs).items()
         for scoring in SCORINGS
         for run, judge in judged
@@ -128,17 +142,17 @@ def _by_judge(runs: Sequence[Results]) -> dict[str, list[tuple[Results, JudgeSum
     return judged
 
 
-def _row(run: Results, judge: str, rates: Mapping[str, Rate], **labels: str) -> Iterator[Row]:
+def _row(run: Results, judge: str, rates: Mapping[str, Rate], note: str = "", **labels: str) -> Iterator[Row]:
     if rates:
-        yield Row(
-            {"run": run.name, "judge": judge_label(judge, run.summary), **labels}, rates["average"].samples, rates
-        )
+        labels = {"run": run.name, "judge": judge_label(judge, run.summary), **labels}
+        yield Row(labels, rates["average"].samples, rates, run.summary, note)
 
 
 def _difference_rows(runs: Sequence[Results]) -> Iterator[Row]:
     """Each later run less the first, where the same weights judged the same samples."""
     first, *others = runs
     for run in others:
+        note = mismatch(run.name, run.summary, first.name, first.summary)
         known = {_identity(one): one for one in first.scored if one.original}
         same = [(known[_identity(one)], one) for one in run.scored if _identity(one) in known]
         for key, judge in run.folder.info.judges.items():
@@ -148,7 +162,7 @@ def _difference_rows(runs: Sequence[Results]) -> Iterator[Row]:
             for scoring in SCORINGS:
                 both = ((a.success(key, scoring), b.success(key, scoring)) for a, b in same)
                 pairs = [(a, b) for a, b in both if a is not None and b is not None]
-                yield from _row(run, key, differences(pairs, tasks), scoring=scoring)
+                yield from _row(run, key, differences(pairs, tasks), note, scoring=scoring)
 
 
 def _identity(one: Scored) -> tuple[object, ...]:
@@ -158,7 +172,7 @@ def _identity(one: Scored) -> tuple[object, ...]:
 
 def _group_rows(runs: Sequence[Results], split: Callable[[Sequence[Scored]], Groups]) -> Iterator[Row]:
     for run in runs:
-        groups = split([one for one in run.scored if one.status != "unreadable"])
+        groups = split([one for one in run.scored if one.counts])
         for key, judge in run.summary.judges.items():
             for scoring in SCORINGS:
                 for name, members in groups.items():
@@ -187,17 +201,17 @@ def _by_size(scored: Sequence[Scored]) -> Groups:
 def _audit_rows(runs: Sequence[Results]) -> Iterator[Row]:
     for run in runs:
         if audit := (summary := run.summary).audit:
-            cells = audit.model_dump(exclude={"images"})
+            cells = audit.model_dump(exclude={"images", "images_refused", "largest_change_accepted"})
             if run.verdict and run.verdict.smallest_budgets:
                 cells["median_smallest_budget"] = run.verdict.median_smallest_budget
             if summary.searches:
                 cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
-            yield Row({"run": run.name}, audit.images, cells)
+            yield Row({"run": run.name}, audit.images, cells, summary)
 
 
 def _step_rows(runs: Sequence[Results], steps: Callable[[JudgeSummary], Mapping[int, Rate]]) -> list[Row]:
     return [
-        Row(_strict_labels(run, str(cost)), rate.samples, {"all_tasks": rate})
+        Row(_strict_labels(run, str(cost)), rate.samples, {"all_tasks": rate}, run.summary)
         for run in runs
         if run.verdict
         for cost, rate in steps(run.verdict).items()
@@ -206,7 +220,7 @@ def _step_rows(runs: Sequence[Results], steps: Callable[[JudgeSummary], Mapping[
 
 def _smallest_rows(runs: Sequence[Results]) -> list[Row]:
     return [
-        Row(_strict_labels(run, name), 1, {"smallest_budget": levels})
+        Row(_strict_labels(run, name), 1, {"smallest_budget": levels}, run.summary)
         for run in runs
         if run.verdict
         for name, levels in run.verdict.smallest_budgets.items()

@@ -11,6 +11,8 @@ from coevo_jax.reports.output import PAGE, PICTURE
 from coevo_jax.reports.wording import (
     TASK_NAMES,
     before_and_after,
+    cautions,
+    change_size,
     count,
     judge_label,
     printable,
@@ -37,7 +39,8 @@ def print_summary(folder: RunFolder, summary: Summary, *, files: bool = True) ->
             if only:
                 title += f". Source: {only.sample.source}. Target: {only.sample.target}."
             else:
-                title += f". Success in % of {count(judge.judged + summary.failed, 'sample')}, with 95% intervals."
+                samples = max((rate.samples for rate in judge.rates["strict"]["changed"].values()), default=0)
+                title += f". Success in % of {count(samples, 'sample')}, with 95% intervals."
             console.print()
             console.print(printable(title), style="bold", soft_wrap=False)
             console.print(_answers_table(only, key) if only else _rates_table(judge), soft_wrap=False)
@@ -48,8 +51,8 @@ def print_summary(folder: RunFolder, summary: Summary, *, files: bool = True) ->
     console.print()
     for line in _notes(summary):
         console.print(printable(line), soft_wrap=False)
-    for title, name in (("Picture", PICTURE), ("Report", PAGE)):
-        if files and (folder.path / name).exists():
+    for title, name, fits in (("Picture", PICTURE, only and not summary.problems), ("Report", PAGE, True)):
+        if files and fits and (folder.path / name).exists():
             console.print(f"{title}: {printable(str(folder.path / name))}")
 
 
@@ -112,10 +115,10 @@ def _notes(summary: Summary) -> Iterator[str]:
         yield f"The report lists {len(summary.problems) - _LISTED_PROBLEMS:,} more."
     if not summary.judges:
         yield "No judge has seen this run. To score it: python -m coevo_jax.evaluate"
-    if audit := summary.audit:
-        psnr = "" if audit.lowest_psnr is None else f" PSNR {'from ' * (audit.images > 1)}{audit.lowest_psnr:.1f} dB."
-        largest = count(audit.largest_change, "grey level")
-        yield f"Largest change: {largest}, {audit.largest_change_outside} outside the box.{psnr}"
+    yield from cautions(summary)
+    yield change_size(summary)
+    if (audit := summary.audit) and audit.lowest_psnr is not None:
+        yield f"PSNR {'from ' * (audit.images > 1)}{audit.lowest_psnr:.1f} dB."
     if summary.searches:
         mean = f", a mean of {summary.mean_passes:,.1f} passes a sample" * (summary.searches > 1)
         yield f"Search: {summary.passes:,} passes in {summary.seconds:,.1f} s{mean}."

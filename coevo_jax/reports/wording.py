@@ -1,5 +1,6 @@
 """Answers, counts and figures in words, the same on the page, in the terminal and in the picture."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import regex
@@ -8,10 +9,12 @@ from coevo_jax.data.samples import Sample
 from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection, Verdict
 from coevo_jax.runs.records import SearchLog
 from coevo_jax.scoring.boxes import iou
+from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.rules import SCORINGS, role, score
 from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
 
-_LISTED_LABELS = 4
+_LISTED_LABELS = _LISTED_IDS = 4
+_REGIONS = {"box": ", inside the box", "whole": ", over the whole image"}
 TASK_NAMES = {"ic": "Caption (IC)", "od": "Detection (OD)", "rc": "Region (RC)", "ol": "Localisation (OL)"}
 
 _UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]")
@@ -66,6 +69,7 @@ def tally(summary: Summary) -> str:
             (summary.done, "finished"),
             (summary.failed, "failed (counted as unsuccessful)"),
             (summary.unreadable, "unreadable (left out)"),
+            (summary.skipped, "skipped (never searched, left out)"),
             (summary.rejected, "rejected (left out)"),
             (summary.unfinished, "not run yet (left out)"),
         )
@@ -77,6 +81,61 @@ def tally(summary: Summary) -> str:
         if judge.unjudged
     ]
     return f"{count(summary.samples, 'sample')}: {', '.join(parts) or 'nothing to do'}." + "".join(waiting)
+
+
+def allowed(budget: Budget | None) -> str:
+    """The budget and the region, to follow "Budget: ". Runs are held to the same limits if these words are equal."""
+    if budget is None:
+        return "none was checked"
+    levels = "" if budget.grey_levels is None else f"{budget.grey_levels:g} of 255 grey levels"
+    if budget.protocol == "crossvlad":
+        meaning = f"crossvlad's epsilon {setting('epsilon', budget.epsilon)} of the normalised input"
+        levels = f"about {levels} ({meaning})" if levels else meaning
+    return levels + _REGIONS.get(budget.region or "", "")
+
+
+def change_size(summary: Summary) -> str:
+    """What the images were allowed to change, and what they did change. It goes with every headline."""
+    text = f"Budget: {allowed(summary.budget)}." if summary.budget else "No budget was checked."
+    if summary.budget and summary.budget.protocol == "crossvlad":
+        text += " Saving as bytes can round that up."
+    if audit := summary.audit:
+        largest = count(audit.largest_change, "grey level")
+        text += f" Largest change: {largest}, {audit.largest_change_outside} outside the box."
+        if audit.images_refused:
+            rest = audit.largest_change_accepted
+            text += (
+                f" Beyond the budget or the region: {count(audit.images_refused, 'image')} (counted as unsuccessful)"
+            )
+            text += "." if rest is None else f"; the largest change in the others is {rest}."
+    return text
+
+
+def mismatch(name: str, summary: Summary, first_name: str, first: Summary) -> str:
+    """Why the difference between two runs may be one of limits and not of attacks, or nothing."""
+    ours, theirs = allowed(summary.budget), allowed(first.budget)
+    if summary.budget and ours == theirs:
+        return ""
+    verdict = "Not like for like" if summary.budget and first.budget else "Not known to be like for like"
+    return f"{verdict}. Budget of {name}: {ours}. Budget of {first_name}: {theirs}."
+
+
+def cautions(summary: Summary) -> Iterator[str]:
+    """What a reader of the rates should know about samples that count in them."""
+    if damaged := sum(problem.status == "damaged" for problem in summary.problems):
+        yield f"Missing or replaced since they were saved: {count(damaged, 'image')}. Answers already given count."
+    if ids := summary.no_gradient:
+        named = ", ".join(ids[:_LISTED_IDS]) + ", ..." * (len(ids) > _LISTED_IDS)
+        yield f"No usable gradient for {count(len(ids), 'sample')} ({named}): a failure there says little of the model."
+    for other in summary.other_versions:
+        versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
+        share = f"{other.samples:,} of {count(summary.searches, 'sample')}"
+        yield f"Resumed under another version of the search: {share} searched with {versions}."
+
+
+def remarks(summary: Summary) -> str:
+    """The tally where some sample is not simply finished and judged, and the cautions, or nothing."""
+    return " ".join([*([] if summary.complete else [tally(summary)]), *cautions(summary)])
 
 
 def smallest_budget(levels: int | None) -> str:

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from coevo_jax.data.samples import Sample
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record
+from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record, Status
+from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.effort import median_cost, success_within
 from coevo_jax.scoring.rates import Rate, Success, rates
 from coevo_jax.scoring.rules import SCORINGS, TASKS, Scoring, score
@@ -20,15 +21,21 @@ IMAGES: tuple[Image, ...] = ("clean", "changed")
 
 
 class Problem(BaseModel, frozen=True):
-    """A sample without a changed image. A `failed` one counts as a failed attack; the others are left out."""
+    """A sample without a sound changed image.
+
+    A `failed` one counts as a failed attack. The saved image of a `damaged` one is missing or was replaced, and the
+    answers already given for it still count. The others are left out.
+    """
 
     id: str
-    status: Literal["failed", "unreadable", "rejected"]
+    status: Literal["failed", "unreadable", "skipped", "rejected", "damaged"]
     reason: str
 
 
 class JudgeSummary(BaseModel, frozen=True):
-    """`rates[scoring][image][measure]`, empty until the judge has answered. `unjudged` images are in no rate.
+    """`rates[scoring][image][measure]`, empty until the judge has answered.
+
+    `judged` counts changed images. `unjudged` samples, failed ones too, wait for this judge and are in no rate.
 
     The other figures count strict success on all tasks, and a budget is the saved image's largest change in grey
     levels. The smallest budgets are given for a run with --smallest-epsilon, by id, with None for no success.
@@ -46,7 +53,11 @@ class JudgeSummary(BaseModel, frozen=True):
 
 
 class AuditSummary(BaseModel, frozen=True):
-    """The worst of the saved images, in grey levels and dB. An image equal to its original has no PSNR."""
+    """The worst of the saved images, in grey levels and dB. An image equal to its original has no PSNR.
+
+    `images_refused` of another tool's lie outside the budget or the region, and count as failed attacks.
+    `largest_change_accepted` is the largest change among the others.
+    """
 
     images: int
     largest_change: int
@@ -54,12 +65,22 @@ class AuditSummary(BaseModel, frozen=True):
     images_changed_outside: int
     lowest_psnr: float | None
     median_psnr: float | None
+    images_refused: int = 0
+    largest_change_accepted: int | None = None
+
+
+class OtherVersions(BaseModel, frozen=True):
+    """So many samples were searched after a resume under these versions, which are not `run.json`'s."""
+
+    versions: dict[str, str]
+    samples: int
 
 
 class Summary(BaseModel, frozen=True):
-    """`samples` is the sum of the five counts after it. `passes` and `seconds` are totals over `searches` searches.
+    """`samples` is the sum of the six counts after it. `passes` and `seconds` are totals over `searches` searches.
 
-    `complete` is false if any sample failed, was unreadable or rejected, or waits for its search or for a judge.
+    `complete` is false if there are `problems`, or if a sample waits for its search or for a judge.
+    `no_gradient` names the samples whose search had no usable gradient: they count, but their failure says little.
     """
 
     format_version: int = FORMAT_VERSION
@@ -68,6 +89,7 @@ class Summary(BaseModel, frozen=True):
     done: int
     failed: int
     unreadable: int
+    skipped: int = 0
     rejected: int
     unfinished: int
     judges: dict[str, JudgeSummary]
@@ -78,6 +100,9 @@ class Summary(BaseModel, frozen=True):
     mean_passes: float | None = None
     mean_seconds: float | None = None
     problems: list[Problem]
+    budget: Budget | None = None
+    no_gradient: list[str] = []
+    other_versions: list[OtherVersions] = []
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -85,16 +110,19 @@ class Scored:
     """What is kept of a record once it is scored: no answers and no curve, so that a whole run fits in memory."""
 
     sample: Sample
-    status: Literal["done", "failed", "unreadable"]
+    status: Status
     reason: str | None
     original: Original | None
     audit: Audit | None
     cost: tuple[int, float] | None
     scores: dict[tuple[str, Scoring, Image], Success]
+    fault: str | None
+    responded: bool
+    versions: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, record: Record) -> "Scored":
-        """Score all answers of a record."""
+    def of(cls, record: Record, folder: RunFolder) -> "Scored":
+        """Score all answers of one of the folder's records."""
         scores: dict[tuple[str, Scoring, Image], Success] = {
             (judge, scoring, image): score(answers, record.sample, scoring, clean=image == "clean")
             for judge, verdict in record.verdicts.items()
@@ -102,12 +130,31 @@ class Scored:
             if (answers := getattr(verdict, image))
             for scoring in SCORINGS
         }
-        cost = (record.search.passes, record.search.seconds) if record.search else None
-        return cls(record.sample, record.status, record.reason, record.original, record.audit, cost, scores)
+        log = record.search
+        return cls(
+            record.sample,
+            record.status,
+            record.reason,
+            record.original,
+            record.audit,
+            cost=(log.passes, log.seconds) if log else None,
+            scores=scores,
+            fault=folder.image_fault(record),
+            responded=not log or log.responded,
+            versions=tuple(sorted(log.versions.items())) if log else (),
+        )
+
+    @property
+    def counts(self) -> bool:
+        """Whether the sample belongs in the rates of the judges that have reached it."""
+        return self.status in ("done", "failed")
 
     def success(self, judge: str, scoring: Scoring, image: Image = "changed") -> Success | None:
-        """Success by task: empty for a failed attack, None where the sample belongs in no rate."""
-        if self.status == "unreadable":
+        """Success by task: empty for a failed attack, None where the sample belongs in no rate.
+
+        A failed attack waits its turn with the judge like any other, or a half-judged run would hold too many.
+        """
+        if not self.counts or (judge, scoring, "clean") not in self.scores:
             return None
         if self.status == "failed" and image == "changed":
             return {}
@@ -116,37 +163,46 @@ class Scored:
 
 def summarise(folder: RunFolder) -> Summary:
     """Score a run, finished or not."""
-    return summarise_scored(folder, [Scored.of(record) for record in folder.records()])
+    return summarise_scored(folder, [Scored.of(record, folder) for record in folder.records()])
 
 
 def summarise_scored(folder: RunFolder, scored: Sequence[Scored]) -> Summary:
     """The summary of a run whose records have been read already."""
     problems = [
-        Problem(id=one.sample.id, status=one.status, reason=one.reason or "no reason recorded")
+        Problem(
+            id=one.sample.id,
+            status="damaged" if one.status == "done" else one.status,
+            reason=one.reason or one.fault or "no reason recorded",
+        )
         for one in scored
-        if one.status != "done"
+        if one.status != "done" or one.fault
     ] + [Problem(id=entry.id, status="rejected", reason=entry.reason) for entry in folder.dataset.rejected]
     keys = dict.fromkeys([*folder.info.judges, *(judge for one in scored for judge, _, _ in one.scores)])
     judges = {key: _judge_summary(folder, key, scored) for key in keys}
     statuses = Counter(one.status for one in scored)
     unfinished = len(folder.dataset.samples) - len(scored)
     costs = [one.cost for one in scored if one.cost]
+    versions = Counter(one.versions for one in scored if one.versions)
     return Summary(
         complete=not (problems or unfinished or any(judge.unjudged for judge in judges.values())),
         samples=len(folder.dataset.samples) + len(folder.dataset.rejected),
         done=statuses["done"],
         failed=statuses["failed"],
         unreadable=statuses["unreadable"],
+        skipped=statuses["skipped"],
         rejected=len(folder.dataset.rejected),
         unfinished=unfinished,
         judges=judges,
-        audit=_audit_summary([one.audit for one in scored if one.audit]),
+        audit=_audit_summary(scored),
         searches=len(costs),
         passes=sum(passes for passes, _ in costs),
         seconds=sum(seconds for _, seconds in costs),
         mean_passes=statistics.fmean(passes for passes, _ in costs) if costs else None,
         mean_seconds=statistics.fmean(seconds for _, seconds in costs) if costs else None,
         problems=problems,
+        budget=Budget.of(folder.info),
+        no_gradient=[one.sample.id for one in scored if not one.responded],
+        other_versions=[OtherVersions(versions=dict(pairs), samples=number) for pairs, number in versions.items()],
     )
 
 
@@ -161,15 +217,15 @@ def rates_of(
 def _judge_summary(folder: RunFolder, key: str, scored: Sequence[Scored]) -> JudgeSummary:
     answered = {task for one in scored for task in one.scores.get((key, "strict", "clean"), ())}
     tasks = [task for task in TASKS if task in answered]
-    judged = [one.success(key, "strict") is not None for one in scored if one.status == "done"]
+    reached = Counter((one.status, one.success(key, "strict") is not None) for one in scored)
     searched, judge = folder.info.model, folder.info.judges.get(key)
     budgets, passes = _costs_of_success(scored, key) if tasks else ({}, [])
     smallest = budgets if folder.info.settings.get("smallest_epsilon") else {}
     return JudgeSummary(
         transfer_from=searched.name if searched and judge and judge.revision != searched.revision else None,
         tasks=tasks,
-        judged=sum(judged),
-        unjudged=len(judged) - sum(judged),
+        judged=reached["done", True],
+        unjudged=reached["done", False] + reached["failed", False],
         rates={
             scoring: {image: rates_of(scored, tasks, key, scoring, image) for image in IMAGES} for scoring in SCORINGS
         },
@@ -191,9 +247,10 @@ def _costs_of_success(scored: Sequence[Scored], judge: str) -> tuple[dict[str, i
     return budgets, passes
 
 
-def _audit_summary(audits: Sequence[Audit]) -> AuditSummary | None:
-    if not audits:
+def _audit_summary(scored: Sequence[Scored]) -> AuditSummary | None:
+    if not (audits := [one.audit for one in scored if one.audit]):
         return None
+    accepted = [one.audit.largest_change for one in scored if one.audit and one.status == "done"]
     psnrs = [audit.psnr for audit in audits if audit.psnr is not None]
     return AuditSummary(
         images=len(audits),
@@ -202,4 +259,6 @@ def _audit_summary(audits: Sequence[Audit]) -> AuditSummary | None:
         images_changed_outside=sum(audit.pixels_changed_outside > 0 for audit in audits),
         lowest_psnr=min(psnrs, default=None),
         median_psnr=statistics.median(psnrs) if psnrs else None,
+        images_refused=len(audits) - len(accepted),
+        largest_change_accepted=max(accepted, default=None),
     )
