@@ -41,6 +41,8 @@ class Sweep:
     """Only check the rows and say how long they will take."""
     show: bool = False
     """Only print the table from what is finished."""
+    verbose: bool = False
+    """Show what the searches and the judges print, as it comes. Each run's run.log always has it."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,8 @@ class Arguments(Settings, Sweep):
     """Repeat tables of the paper, with its figures beside ours. The same command again resumes."""
 
     protocol: Literal["pixels", "crossvlad"] | None = None  # type: ignore[assignment]
-    """The default is crossvlad, which does what the benchmark's code does, and pixels for a grid alone."""
+    """The paper's tables and plots default to crossvlad, where --epsilon 32/255 is about 7 grey levels on Florence-2.
+    A grid always defaults to pixels, as run does, where it is 32 grey levels."""
 
 
 def command(given: Arguments) -> int:
@@ -60,8 +63,7 @@ def command(given: Arguments) -> int:
     values["protocol"] = given.protocol or Settings.protocol
     base = Settings(**values)
     chosen = studies.choose(given.tables, base, given.vary)
-    if not given.protocol and [study.name for study in chosen] != ["grid"]:
-        base = dataclasses.replace(base, protocol="crossvlad")
+    chosen = [dataclasses.replace(study, protocol=given.protocol or study.protocol) for study in chosen]
     rows = studies.select(chosen, sum(given.rows, ()))
     dataset = read_dataset(given.dataset, given.limit)
 
@@ -76,13 +78,12 @@ def command(given: Arguments) -> int:
         for index, job in enumerate(jobs):
             left = f"; searching left in all: {duration(clock.seconds(jobs[index:]))}" * (job.left > 0)
             say(f"\nRun {index + 1} of {len(jobs)}, {job.settings.method}{left}")
-            complete &= plan.run(job).summary.complete
+            complete &= plan.run(job, verbose=given.verbose).summary.complete
     _publish(plan, places)
     return 0 if complete else cli.SOME_SAMPLES_FAILED
 
 
 def _publish(plan: Plan, places: list[Path]) -> None:
-
     figures, console = Figures(plan), cli.console()
     for study, stem in zip(plan.studies, places, strict=True):
         table, folders = figures.table(study), figures.folders(study)

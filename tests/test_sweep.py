@@ -13,14 +13,18 @@ from PIL import Image
 from coevo_jax import checkpoints, cli, methods, pipeline, sweep
 from coevo_jax.checkpoints import Checkpoint
 from coevo_jax.data.datasets import read_dataset
+from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
+from coevo_jax.engine.protocols import PROTOCOLS
 from coevo_jax.errors import InputError
-from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs import resuming
+from coevo_jax.runs.files import content_hash
+from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.summary import summarise
 from coevo_jax.settings import Settings
 from coevo_jax.sweeps import paper, plan, studies
 from tests import commands
-from tests.made_up import ALL, record, run
+from tests.made_up import ALL, record, save
 
 MODELS = {"florence2-large": "florence2", "owlvit": "owlvit", "ofa-large": "ofa", "unifiedio2-large": "unifiedio2"}
 
@@ -29,8 +33,8 @@ MODELS = {"florence2-large": "florence2", "owlvit": "owlvit", "ofa-large": "ofa"
 def lab(tmp_path, monkeypatch, capsys):
     """Two samples, and a search that wins the first and takes 2 s for its 10 passes."""
     lab = types.SimpleNamespace(out=tmp_path / "out", searched=[], models=dict(MODELS))
-    data = commands.dataset(tmp_path / "data", 2)
-    lab.dataset = read_dataset(data)
+    lab.data = commands.dataset(tmp_path / "data", 2)
+    lab.dataset = read_dataset(lab.data)
     lab.picture = commands.photograph(tmp_path / "dog.jpg")
 
     def resolve(name, revision=None):
@@ -39,19 +43,19 @@ def lab(tmp_path, monkeypatch, capsys):
             raise InputError(f"{name} is not set up")
         return Checkpoint(name, lab.models[name], tmp_path, f"maker/{name}", revision or f"{name}-1")
 
-    def execute(dataset, settings, out, judges=(), defences=(), quiet=False):
+    def execute(dataset, settings, out, judges=(), defences=(), quiet=False, verbose=False):
         model = resolve(settings.model, settings.revision).info
         if settings.method == "mf-ii":
             dataset = with_target_pictures(dataset, settings.target_image, print)
-        if not (out / "run.json").exists():
-            stored = pipeline.stored_settings(settings, methods.build(settings))
-            run(out, [], pending=dataset.samples, model=model, settings=stored, rejected=dataset.rejected)
-        folder = RunFolder(out)
-        lab.searched += [settings] * bool(folder.pending() and not quiet)
+        info = RunInfo(settings=pipeline.stored_settings(settings, methods.build(settings)), model=model)
+        with resuming.start(out, info, dataset) as folder:
+            lab.searched += [settings] * bool(folder.pending() and not quiet)
+        folder.info.execution["budget"] = PROTOCOLS[settings.protocol](settings.epsilon, [0.226] * 3).budget()
         folder.info.judges |= {one.name: one.info for one in judges_of(judges)} if judges else {model.name: model}
         folder.save_info()
         for one, passed in zip(folder.dataset.samples, (ALL, "od"), strict=False):
-            folder.save_record(record(one, passed, judges=folder.info.judges, captions=model.name != "owlvit"))
+            options = {"captions": model.name != "owlvit", "sha256": content_hash(one.image)}
+            save(folder, record(one, passed, judges=folder.info.judges, **options))
         return pipeline.Run(folder, summarise(folder))
 
     def judges_of(names, *_):
@@ -59,7 +63,7 @@ def lab(tmp_path, monkeypatch, capsys):
 
     def command(line, status=0):
         with pytest.raises(SystemExit) as stop:
-            cli.main(sweep.Arguments, sweep.command, ["--dataset", str(data), "--out", str(lab.out), *line.split()])
+            cli.main(sweep.Arguments, sweep.command, ["--dataset", str(lab.data), "--out", str(lab.out), *line.split()])
         text = capsys.readouterr()
         assert stop.value.code == status, text
         lab.lines = text.out.splitlines()
@@ -88,7 +92,7 @@ def test_table_i_has_three_judges_and_shares_runs_with_s1(lab):
     assert (table[ofa, "CRAFT", "paper"], table[ofa, "CRAFT", "ours"]) == ("0.204", "0.5")
     assert table["florence2-large", "no attack", "ours"] == "0.0"
     assert {source for _, _, source in lab.table("table-I", scoring="strict")} == {"ours"}
-    assert "ours 50.0 100.0 50.0 50.0 62.5 50.0 50.0 10.0 2.0 n=2 9-91" in text
+    assert "ours 50.0 100.0 50.0 50.0 62.5 50.0 50.0 8 10.0 2.0 n=2 9-91" in text
     assert "30.8*" in text and "mean of its four tasks is 45.5%" in text
     assert max(len(line) for line in lab.lines if not line.startswith("Wrote")) <= 80 and "…" not in text
 
@@ -101,6 +105,78 @@ def test_the_clean_row_costs_no_search(lab):
     assert "from any other row" in lab.command("I --rows 1 craft")
     assert lab.methods()[1:] == ["craft"]
     assert lab.table("table-I")["florence2-large", "no attack", "ours"] == "0.0"
+
+
+def test_a_grid_keeps_its_protocol_beside_a_table_and_both_give_grey_levels(lab):
+    line = "IV grid --vary seed 0 --rows 1"
+    plan = lab.command(f"{line} --plan")
+    assert "for PGD: about 7.2 of 255 grey levels (crossvlad's epsilon 32/255 of the normalised input), over" in plan
+    assert "Our budget: 32 of 255 grey levels, inside the box." in plan
+    lab.command(line)
+    assert [(one.method, one.protocol) for one in lab.searched] == [("pgd", "crossvlad"), ("coevo", "pixels")]
+    for measure, value in (("budget", "32.0"), ("largest_change", "8")):
+        assert lab.table("grid", measure) == {("florence2-large", "seed 0", "ours"): value}
+    assert "over four times the paper's budget" in lab.command("IV --protocol pixels --show")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--method joint --vary seed 0 1", "seed 1: the same search as seed 0, since joint does not use --seed"),
+        ("--method pgd --vary population 6 9", "pgd does not use --population"),
+        ("--passes 90 --vary steps 5 9", "coevo does not use --steps"),
+        ("--vary de-weight 0.1 0.2", "coevo does not use --de-weight"),
+        ("--region box --vary method pgd pgd-box", "method pgd-box: the same search as method pgd."),
+        ("--vary passes 90 91", "passes 91: the same search as passes 90."),
+        ("--vary epsilon 0.028 0.03", "epsilon 0.03: the same search as epsilon 0.028."),
+    ],
+)
+def test_a_setting_that_changes_nothing_runs_once_and_is_said_to(lab, line, cause):
+    assert cause in lab.command(f"grid {line} --plan")
+    assert lab.command(f"grid {line}").count(cause) == 2  # In the plan, and under the table.
+    assert len(lab.searched) == 1 and [source for _, _, source in lab.table("grid")] == ["ours", "ours, same run"]
+
+
+def test_a_run_is_found_whatever_its_unused_settings_and_those_are_named(lab):
+    lab.execute(lab.dataset, Settings(method="joint", seed=5, momentum=0.1).checked(), lab.out / "mine")
+    text = lab.command("grid --vary method joint --population 4")
+    assert "Nothing is left" in text and "uses it: --population." in text and "--population 4" not in text
+    assert len(list(lab.out.glob("*/run.json"))) == 1
+    lab.command("grid --vary seed 0 1")
+    assert lab.methods() == ["joint", "coevo", "coevo"]
+
+
+def test_a_sweep_goes_on_after_its_data_and_its_folder_have_moved(lab, tmp_path):
+    lab.command("IV --rows pgd")
+    lab.data, lab.out = lab.data.rename(tmp_path / "moved data"), lab.out.rename(tmp_path / "moved out")
+    assert "Nothing is left" in lab.command("IV --rows pgd") and lab.methods() == ["pgd"]
+    assert lab.table("table-IV")["florence2-large", "PGD", "ours"] == "0.5"
+
+
+def test_more_samples_extend_a_run_and_fewer_never_show_its_rates(lab):
+    def shown(line):
+        shutil.rmtree(lab.out / "tables", ignore_errors=True)
+        lab.command(f"grid --vary method pgd {line}")
+        return [(source, value) for (_, _, source), value in lab.table("grid").items()]
+
+    assert shown("--limit 1") == [("ours", "1.0")]
+    assert shown("--show") == [("ours, unfinished", "1.0")]
+    assert " 1/2 " in lab.command("grid --vary method pgd --plan")
+    assert shown("") == [("ours", "0.5")] and len(list(lab.out.glob("*/run.json"))) == 1
+    assert shown("--limit 1") == [("ours", "1.0")] and len(list(lab.out.glob("*/run.json"))) == 2
+    assert shown("") == [("ours", "0.5")] and lab.methods() == ["pgd"] * 3
+
+
+def test_a_missing_photograph_does_not_part_a_sweep_from_its_run(lab):
+    lab.command("IV --rows pgd")
+    lab.dataset.samples[0].image.unlink()
+    assert "Nothing is left" in lab.command("IV --rows pgd --plan")
+
+
+def test_other_photographs_under_the_same_names_are_another_run(lab):
+    lab.command("IV --rows pgd")
+    Image.open(photo := lab.dataset.samples[0].image).rotate(180).save(photo)
+    assert "No run in" in lab.command("IV --show")
 
 
 def test_a_grid_beside_a_table_may_vary_the_protocol(lab):
@@ -122,10 +198,10 @@ def test_rows_then_show_then_resume(lab):
 
 def test_a_run_is_found_by_its_settings_weights_and_samples(lab):
     ours = Settings(method="attack-bard", protocol="crossvlad")
-    fewer = lab.dataset.model_copy(update={"samples": lab.dataset.samples[:1]})
+    others = Dataset(samples=[one.model_copy(update={"target": "bird"}) for one in lab.dataset.samples])
     lab.execute(lab.dataset, dataclasses.replace(ours, seed=1).checked(), lab.out / "other seed")
     lab.execute(lab.dataset, dataclasses.replace(ours, revision="old").checked(), lab.out / "other weights")
-    lab.execute(fewer, ours.checked(), lab.out / "other samples")
+    lab.execute(others, ours.checked(), lab.out / "other samples")
     assert "No run in" in lab.command("S1 --show") and not (lab.out / "tables").exists()
     lab.execute(lab.dataset, ours.checked(), lab.out / "any name")
     lab.searched.clear()
@@ -177,7 +253,7 @@ def test_a_grid_and_other_settings_replace_no_table(lab):
     lab.command(line)
     (first,) = lab.out.glob("tables/grid-*.csv")
     first.write_text("my edits")
-    assert "not judged 10.0 2.0" in lab.command(f"{line} --seed 1 --judge none")
+    assert "not judged 8 10.0 2.0" in lab.command(f"{line} --seed 1 --judge none")
     assert "not an earlier report" in lab.command(line, status=2) and first.read_text() == "my edits"
 
 

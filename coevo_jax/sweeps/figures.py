@@ -12,13 +12,18 @@ from coevo_jax.scoring.rates import MEASURES
 from coevo_jax.scoring.rules import TASKS, Scoring
 from coevo_jax.scoring.summary import JudgeSummary, Summary, summarise
 from coevo_jax.settings import Settings, option
-from coevo_jax.sweeps import paper
+from coevo_jax.sweeps import notes, paper, store
 from coevo_jax.sweeps.plan import Job, Plan
 from coevo_jax.sweeps.studies import Row, Study
 
 PAPER, OURS = "paper", "ours"
 _SCORINGS: tuple[Scoring, ...] = ("crossvlad", "strict")
-_HEADINGS = MEASURES | {"passes": "Mean passes", "seconds": "Mean seconds"}
+_HEADINGS = MEASURES | {
+    "budget": "Budget, grey levels",
+    "largest_change": "Largest change",
+    "passes": "Mean passes",
+    "seconds": "Mean seconds",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Figures:
     def table(self, study: Study) -> tables.Table:
         """By judge and scoring. The paper's figures stand with the benchmark's scoring, which is the paper's."""
         parts: dict[tuple[str, Scoring], list[tables.Row]] = {}
-        notes = list(self._notes(study))
+        said, repeats = list(self._notes(study)), self._plan.repeats(study)
         for row in study.rows:
             for name in self._names(study, self._plan.job(row)):
                 judge = self._judge(self._plan.job(row), name)
@@ -54,12 +59,12 @@ class Figures:
                     part = parts.setdefault((judge.label, scoring), [])
                     if published and scoring == "crossvlad":
                         part.append(tables.Row(labels | {"run": PAPER}, paper.SAMPLES, published))
-                        notes += filter(None, [paper.slip(row.label, published)])
-                    part.append(self._ours(study, row, name, scoring, labels))
+                        said += filter(None, [paper.slip(row.label, published)])
+                    part.append(self._ours(study, row, name, scoring, labels, row.label in repeats))
         rows = [row for part in parts.values() for row in part]
-        notes = list(dict.fromkeys(notes))
+        said = list(dict.fromkeys(said))
         return tables.Table(
-            study.name, study.title, rows, _HEADINGS, study.heading, own_columns=2, run="Source", notes=notes
+            study.name, study.title, rows, _HEADINGS, study.heading, own_columns=2, run="Source", notes=said
         )
 
     def folders(self, study: Study) -> dict[str, Path]:
@@ -72,7 +77,7 @@ class Figures:
 
     def _read_run(self, job: Job) -> tuple[Summary, dict[str, str]]:
         """A run's summary, and the key of each judge in it."""
-        folder, keys = RunFolder(job.path), {}
+        folder, keys = store.view(job.path, job.dataset) or RunFolder(job.path), {}
         for name in {name for study in self._plan.studies for name in self._names(study, job)}:
             judge = self._plan.judge(job, name)
             # Stored answers can be shown where their judge is not set up.
@@ -91,7 +96,9 @@ class Figures:
         summary = self.summary(job)
         return summary.judges.get(self._judge(job, name).key or "") if summary else None
 
-    def _ours(self, study: Study, row: Row, name: str, scoring: Scoring, labels: Mapping[str, str]) -> tables.Row:
+    def _ours(
+        self, study: Study, row: Row, name: str, scoring: Scoring, labels: Mapping[str, str], repeats: bool
+    ) -> tables.Row:
         job = self._plan.job(row)
         if row.clean:  # Every run has judged the clean images.
             jobs = [job, *map(self._plan.job, study.rows)]
@@ -101,15 +108,21 @@ class Figures:
         cells: dict[str, tables.Cell] = dict(rates) if rates else {"all_tasks": None}
         if summary and summary.searches and not row.clean:
             cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
+        if summary and summary.audit and not row.clean:
+            levels = summary.budget.grey_levels if summary.budget else None
+            cells |= {"budget": levels, "largest_change": summary.audit.largest_change}
         if job.refusal:
             state = "cannot run"
         elif not summary or not (summary.done or summary.failed):
             state = "not run"
         elif not (verdict and rates):
             state = "not judged"
+        elif repeats:
+            state = f"{OURS}, same run"
         else:
             state = f"{OURS}, unfinished" if summary.unfinished or verdict.unjudged else OURS
-        return tables.Row({**labels, "run": state}, rates["average"].samples if rates else 0, cells)
+        samples, note = rates["average"].samples if rates else 0, wording.remarks(summary) if summary else ""
+        return tables.Row({**labels, "run": state}, samples, cells, None if row.clean else summary, note)
 
     def _notes(self, study: Study) -> Iterator[str]:
         jobs = {row.label: self._plan.job(row) for row in study.rows if not row.clean}
@@ -120,26 +133,29 @@ class Figures:
                 "on Florence-2-large, without intervals. They were not measured here."
             )
         samples = wording.count(len(self._plan.dataset.samples), "sample")
-        yield f"Ours: {', '.join([samples, *changed])}; otherwise the paper's settings."
+        rest = "the paper's" if all(job.settings.protocol == "crossvlad" for job in jobs.values()) else "the default"
+        yield f"Ours: {', '.join([samples, *changed])}; otherwise {rest} settings."
+        yield from notes.on_rows(self._plan, study)
         yield from study.notes
         for label, job in jobs.items():
             summary = self.summary(job)
             if job.refusal:
                 yield f"{label}: {job.refusal.rstrip('.')}."
-            elif summary and (summary.problems or summary.unfinished):
-                yield f"{label}, {wording.tally(summary)}"
+            elif summary and (remarks := wording.remarks(summary)):
+                yield f"{label}: {remarks}"
             for key, judge in summary.judges.items() if summary else ():
                 if 0 < len(judge.tasks) < len(TASKS) and "+" not in key:
                     tasks = ", ".join(task.upper() for task in judge.tasks)
                     yield f"{key} has only {tasks}, so its average, all tasks and CTSR-3 are no match for four tasks'."
 
     def _departures(self, study: Study, jobs: Sequence[Job]) -> list[str]:
-        """The model, and the options that were given other values than the paper's."""
-        base, papers = self._plan.base, Settings(protocol="crossvlad")
+        """The model, and the options that were given other values than the paper's and apply to some row."""
+        base, papers = dataclasses.replace(self._plan.base, protocol=study.protocol), Settings(protocol="crossvlad")
         names = [field.name for field in dataclasses.fields(Settings) if field.name not in study.varied]
         return [f"searched on {' and '.join(dict.fromkeys(job.searched.name for job in jobs))}"] + [
             option(name) + f" {wording.setting(name, value)}" * (value is not True)
             for name in names
             if (value := getattr(base, name)) != getattr(papers, name)
             and name not in ("model", "revision", "target_image")
+            and any(name not in job.unused for job in jobs)
         ]

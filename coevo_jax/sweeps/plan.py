@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,10 +19,14 @@ from coevo_jax.judges.panel import resolve_judges
 from coevo_jax.progress import say
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, RunInfo
+from coevo_jax.scoring.budget import Budget
 from coevo_jax.settings import Settings, grey_levels
 from coevo_jax.sweeps import store
 from coevo_jax.sweeps.store import Stored
 from coevo_jax.sweeps.studies import Row, Study
+
+# The mean of what the makers' processors divide by. A run that has begun states its own budget.
+_STD = {"florence2": 0.226, "owlvit": 0.2686}
 
 
 @dataclasses.dataclass(eq=False)
@@ -37,11 +42,18 @@ class Job:
     checkpoint: Checkpoint
     searched: ModelInfo
     passes: int
-    samples: int
+    dataset: Dataset
+    budget: Budget | None
+    unused: list[str]
     path: Path
     found: Stored | None
     refusal: str | None = None
     judges: list[str] | None = None
+
+    @property
+    def samples(self) -> int:
+        """The samples of the whole run."""
+        return self.found.samples if self.found else len(self.dataset.samples)
 
     @property
     def left(self) -> int:
@@ -65,12 +77,18 @@ class Plan:
         self._samples = functools.cache(self._identify_samples)
         self._jobs: dict[str, Job] = {}
         # Wrong settings are refused before the first model is fetched.
-        checked = {id(row): self._checked(row) for study in studies for row in study.rows}
+        checked = {id(row): self._checked(study, row) for study in studies for row in study.rows}
         self._by_row = {row: self._job(*parts) for row, parts in checked.items()}
 
     def job(self, row: Row) -> Job:
         """The run that gives a row its figures."""
         return self._by_row[id(row)]
+
+    def repeats(self, study: Study) -> dict[str, tuple[Row, Row]]:
+        """By label, each row whose search is the very same as an earlier row's, with that row."""
+        firsts: dict[Job, Row] = {}
+        pairs = [(row, firsts.setdefault(self.job(row), row)) for row in study.rows if not row.clean]
+        return {row.label: (row, first) for row, first in pairs if row.label != first.label}
 
     def judges(self, study: Study, job: Job) -> list[str]:
         """The names of a row's judges. The searched model goes by its source."""
@@ -88,7 +106,7 @@ class Plan:
         for study in self.studies:
             able = [(row, self.job(row)) for row in study.rows if id(row) in wanted and not self.job(row).refusal]
             # Any run of all the samples judges their clean images too.
-            covered = any(not row.clean and job.samples == len(self.dataset.samples) for row, job in able)
+            covered = any(not row.clean and len(job.dataset.samples) == len(self.dataset.samples) for row, job in able)
             for row, job in able:
                 if not (row.clean and covered):
                     job.judges = list(dict.fromkeys([*(job.judges or ()), *self.judges(study, job)]))
@@ -100,24 +118,26 @@ class Plan:
             self._check(job)
         return jobs
 
-    def run(self, job: Job) -> pipeline.Run:
+    def run(self, job: Job, *, verbose: bool = False) -> pipeline.Run:
         """Search and judge what a chosen run still lacks."""
         settings = job.settings
-        if job.found:  # It may have been made under the method's other name.
-            settings = dataclasses.replace(settings, method=job.found.info.settings["method"])
+        if job.found:  # It may have been made under the method's other name, or with other values of unused settings.
+            stored: dict[str, Any] = job.found.info.settings | {"target_image": settings.target_image}
+            stored |= {"steps": Settings.steps} if stored.get("passes") else {"passes": None}
+            settings = dataclasses.replace(settings, **stored)
         run, others = None, self._other_judges(job)
         if others != job.judges:  # Naming no judge stands for the searched model, at its very revision.
-            run = pipeline.execute(self.dataset, settings, job.path, (), ())
+            run = pipeline.execute(self.dataset, settings, job.path, (), (), verbose=verbose)
         if others:
-            run = pipeline.execute(self.dataset, settings, job.path, others, ())
+            run = pipeline.execute(self.dataset, settings, job.path, others, (), verbose=verbose)
         assert run is not None
-        job.found = Stored.of(job.path)
+        job.found, job.budget = Stored.of(run.folder), run.summary.budget
         self.runs = [other for other in self.runs if other.path != job.path] + [job.found]
         return run
 
-    def _checked(self, row: Row) -> tuple[Settings, methods.Method, dict[str, Any]]:
+    def _checked(self, study: Study, row: Row) -> tuple[Settings, methods.Method, dict[str, Any]]:
         try:
-            settings = row.settings(self.base)
+            settings = row.settings(dataclasses.replace(self.base, protocol=study.protocol))
             settings = dataclasses.replace(settings, method=store.one_name(settings.method))
             method = methods.build(settings)
             return settings, method, pipeline.stored_settings(settings, method)
@@ -128,24 +148,36 @@ class Plan:
         checkpoint = self._resolve(settings.model, settings.revision)
         code = methods.code_digest(settings.method)
         searched = pipeline.searched_model(settings, method, checkpoint)
-        samples, size = self._samples(method.wants_picture, settings.target_image)
-        key = store.digest(stored | {"passes": None}, searched.revision, code, samples)
-        found = store.find(self.runs, RunInfo(settings=stored, model=searched, method_code=code), samples)
+        dataset, samples = self._samples(method.wants_picture, settings.target_image)
+        unused = methods.unused(settings)
+        info = RunInfo(settings=stored, model=searched, method_code=code, unused=unused)
+        key = store.digest(store.search_of(info, unused), searched.revision, code, samples)
+        if key in self._jobs:
+            return self._jobs[key]
+        # Rows that differ only in their target pictures must not both take a run that has no result yet.
+        taken = {job.path for job in self._jobs.values()}
+        found = store.find((run for run in self.runs if run.path not in taken), info, dataset)
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
         # The smallest budget is found by halving, and each budget tried may take all the passes.
         halvings = max(grey_levels(float(settings.epsilon)) - 1, 0).bit_length() if settings.smallest_epsilon else 0
-        passes, path = method.passes(settings) * (1 + halvings), found.path if found else self.out / f"{name}-{key}"
+        passes, path = method.passes(settings) * (1 + halvings), found.path if found else self._free(f"{name}-{key}")
         refusal = pipeline.refusal(settings, method, checkpoint)
-        job = Job(key, settings, checkpoint, searched, passes, size, path, found, refusal)
+        budget = Budget.of(found.info if found else info, None if method.encoder else _STD.get(checkpoint.family))
+        job = Job(key, settings, checkpoint, searched, passes, dataset, budget, unused, path, found, refusal)
         return self._jobs.setdefault(key, job)
 
-    def _identify_samples(self, with_pictures: bool, target_image: str | None) -> tuple[str, int]:
-        """The key and the number of the samples that a run will store."""
+    def _free(self, name: str) -> Path:
+        """A new run's folder. The run that first had this name may since have grown by other samples."""
+        paths = (self.out / (name + f"-{number}" * (number > 1)) for number in itertools.count(1))
+        return next(path for path in paths if not (path / "run.json").exists())
+
+    def _identify_samples(self, with_pictures: bool, target_image: str | None) -> tuple[Dataset, str]:
+        """The samples that a run will store, and their key."""
         dataset = self.dataset
         if with_pictures:
             with contextlib.suppress(InputError):  # `choose` raises it, if the row is to be run.
                 dataset = with_target_pictures(dataset, target_image, lambda line: None)
-        return store.samples_key(dataset), len(dataset.samples)
+        return dataset, store.samples_key(dataset)
 
     def _other_judges(self, job: Job) -> list[str]:
         return [name for name in job.judges or () if name != job.checkpoint.source]

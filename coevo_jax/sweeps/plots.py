@@ -22,6 +22,10 @@ from coevo_jax.sweeps.studies import Study
 
 _STYLE = {"text.parse_math": False, "font.size": 10, "axes.spines.top": False, "axes.spines.right": False}
 _TITLES = MEASURES | {"all_tasks": "All tasks (paper: CTSR-4)"}
+_EPSILON = {
+    "crossvlad": "Epsilon of the normalised input: see the grey levels below",
+    "pixels": "Epsilon: ours in grey levels, which the paper's may not be (see below)",
+}
 _BARS: dict[str, Any] = {"edgecolor": "white", "ecolor": "#5d6875"}
 _PAPER: dict[str, Any] = {"linestyle": "--", "marker": "o", "markerfacecolor": "white", "linewidth": 1}
 
@@ -70,7 +74,7 @@ def _budget(left: Axes, right: Axes, study: Study, papers: Rows, ours: Rows) -> 
             shifted = places + 0.04 * (index - 1)  # So that the intervals do not hide each other.
             axes.errorbar(shifted, values, errors, color=colour, marker="o", elinewidth=0.8, label=_TITLES[measure])
         axes.set_xticks(places, [_tick(row) for row in ours])
-        axes.set(xlabel="Epsilon", ylabel="Success, %", xlim=(-0.4, len(ours) - 0.6), ylim=(-2, 102))
+        axes.set(xlabel=_EPSILON[study.protocol], ylabel="Success, %", xlim=(-0.4, len(ours) - 0.6), ylim=(-2, 102))
         sources = [
             Line2D([], [], color="grey", marker="o", label="ours, 95% intervals"),
             Line2D([], [], color="grey", label="the paper's", **_PAPER),

@@ -1,17 +1,23 @@
 """A sweep's folder of runs. Each run is found by what it stores, whatever its folder is called."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from coevo_jax.data.samples import Dataset
-from coevo_jax.runs.folder import RunFolder, differences
+from coevo_jax.errors import InputError
+from coevo_jax.reports.results import unused_in
+from coevo_jax.runs.files import content_hash
+from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.matching import merged
 from coevo_jax.runs.records import ModelInfo, RunInfo
+from coevo_jax.settings import Settings, grey_levels
 
 _TIMED_SAMPLES = 20
 
@@ -22,14 +28,13 @@ class Stored:
 
     path: Path
     info: RunInfo
-    samples_key: str
+    samples: int
     searched: int
     pace: float | None
 
     @classmethod
-    def of(cls, path: Path) -> "Stored":
+    def of(cls, folder: RunFolder) -> "Stored":
         """Read a run folder, without keeping its samples."""
-        folder = RunFolder(path)
         samples = len(folder.dataset.samples)
         logs = [record.search for record in itertools.islice(folder.records(), _TIMED_SAMPLES) if record.search]
         # A sample that had to wait for the compiler is slower, so of two the lower counts.
@@ -37,7 +42,12 @@ class Stored:
         at_once = min(folder.info.hardware.get("devices", 1), samples)
         pace = statistics.median_low(paces) / at_once if paces else None
         searched = samples - len(folder.pending())
-        return cls(path, folder.info, samples_key(folder.dataset), searched, pace)
+        return cls(folder.path, folder.info, samples, searched, pace)
+
+    @functools.cached_property
+    def search(self) -> dict[str, Any]:
+        """The settings that decide its images."""
+        return search_of(self.info, unused_in(self.info) or ())
 
     def is_of(self, model: ModelInfo) -> bool:
         """Whether these weights were searched."""
@@ -46,22 +56,56 @@ class Stored:
 
 def scan(out: Path) -> list[Stored]:
     """The runs directly inside `out`."""
-    return [Stored.of(path.parent) for path in sorted(out.glob("*/run.json"))]
+    return [Stored.of(RunFolder(path.parent)) for path in sorted(out.glob("*/run.json"))]
 
 
-def find(runs: Iterable[Stored], wanted: RunInfo, samples: str) -> Stored | None:
-    """The most advanced run of these settings, weights and method's code, on the samples with this key."""
-    assert wanted.model
-    same = [
-        run
-        for run in runs
-        if (run.samples_key, run.info.method_code) == (samples, wanted.method_code)
-        and run.is_of(wanted.model)
-        and not differences(
-            run.info.settings | {"method": one_name(run.info.settings.get("method", ""))}, wanted.settings
+def find(runs: Iterable[Stored], wanted: RunInfo, dataset: Dataset) -> Stored | None:
+    """The most advanced run of this search whose results are all of these samples. Its counts are those of `view`."""
+    views = filter(None, (view(run.path, dataset) for run in _same_search(runs, wanted)))
+    return max(map(Stored.of, views), key=lambda run: run.searched, default=None)
+
+
+def view(path: Path, dataset: Dataset) -> RunFolder | None:
+    """The run as it will be once it has taken in the data set, or None if it has other samples. Writes nothing."""
+    folder = RunFolder(path)
+    try:
+        folder.dataset = merged(folder, dataset)
+    except InputError:
+        return None
+    # Results whose photographs are missing keep their places, and can so exceed the limit.
+    return None if dataset.limit and len(folder.dataset.samples) > dataset.limit else folder
+
+
+def search_of(info: RunInfo, unused: Iterable[str]) -> dict[str, Any]:
+    """The settings that decide a run's images. Runs of one model in which these are equal are the same search."""
+    settings = dataclasses.asdict(Settings()) | info.settings
+    settings["method"] = _kind(info)
+    ignored = {"model", "revision", "passes", *unused}
+    if epsilon := settings["epsilon"]:
+        ignored.discard("steps")  # What is stored there is what --passes pays for.
+        if settings["protocol"] == "pixels" and not info.method_code:
+            # Only whole grey levels count, and the step is a share of them.
+            settings |= {"epsilon": grey_levels(epsilon), "step_size": round(settings["step_size"] / epsilon, 9)}
+    return {name: value for name, value in settings.items() if name not in ignored}
+
+
+def _same_search(runs: Iterable[Stored], wanted: RunInfo) -> Iterator[Stored]:
+    assert wanted.model and wanted.unused is not None
+    search = search_of(wanted, wanted.unused)
+    for run in runs:
+        alike = run.is_of(wanted.model) and (_kind(run.info), run.info.method_code) == (
+            _kind(wanted),
+            wanted.method_code,
         )
-    ]
-    return max(same, key=lambda run: run.searched, default=None)
+        # An older run of a user's method does not say what it left unused, so all its settings must be equal.
+        if alike and (run.search == search or search_of(run.info, ()) == search_of(wanted, ())):
+            yield run
+
+
+def _kind(info: RunInfo) -> str:
+    """The same for methods that differ only in their region, which is a setting of its own."""
+    name = one_name(info.settings.get("method", ""))
+    return {"pgd-box": "pgd", "coevo-nobox": "coevo"}.get(name, name)
 
 
 def one_name(method: str) -> str:
@@ -75,5 +119,13 @@ def digest(*parts: Any) -> str:
 
 
 def samples_key(dataset: Dataset) -> str:
-    """Equal for data sets with the same samples in the same order."""
-    return hashlib.sha256(dataset.model_dump_json(include={"samples"}).encode()).hexdigest()
+    """For the names of files: equal for data sets with the same samples in the same order, wherever they lie."""
+    return digest(
+        [
+            (
+                one.model_dump(exclude={"image", "target_image"}),
+                [content_hash(path) for path in (one.image, one.target_image) if path],
+            )
+            for one in dataset.samples
+        ]
+    )

@@ -31,7 +31,7 @@ _METHODS = {
     "RCGA": "coevo",
     "CoEvoAttack": "coevo",
 }
-_NO_SEARCH: dict[str, Any] = {"method": "pgd-box", "epsilon": 0, "step_size": None, "steps": 1, "passes": None}
+_NO_SEARCH: dict[str, Any] = {"method": "pgd-box", "epsilon": 0, "step_size": None, "passes": None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Study:
     """One table, with its plot if it has one. `judges` come after the searched model.
 
     `implied` names the settings in which its methods differ, so that one value for all would make the labels false.
+    `protocol` holds unless --protocol is given. It is each study's own, whatever is named beside it.
     """
 
     name: str
@@ -63,6 +64,7 @@ class Study:
     plot: Literal["tasks", "time", "budget"] | None = None
     notes: Sequence[str] = ()
     implied: Sequence[str] = ()
+    protocol: Literal["pixels", "crossvlad"] = "crossvlad"
 
     @property
     def varied(self) -> set[str]:
@@ -165,7 +167,9 @@ def _grid(vary: Sequence[Sequence[str]]) -> Study:
         Row(", ".join(label for label, _ in point), dict(zip(axes, (value for _, value in point), strict=True)))
         for point in itertools.product(*axes.values())
     ]
-    return Study("grid", f"Grid over {', '.join(option(name)[2:] for name in axes)}", rows, "Setting")
+    return Study(
+        "grid", f"Grid over {', '.join(option(name)[2:] for name in axes)}", rows, "Setting", protocol="pixels"
+    )
 
 
 def _value(name: str, text: str) -> Any:

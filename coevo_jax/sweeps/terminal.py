@@ -11,10 +11,17 @@ from coevo_jax import cli
 from coevo_jax.reports.tables import Cell, Table
 from coevo_jax.reports.wording import count, printable
 from coevo_jax.scoring.rates import Rate
+from coevo_jax.sweeps import notes
 from coevo_jax.sweeps.plan import Job, Plan
 from coevo_jax.sweeps.timing import Clock, duration
 
-_SHORT = {"average": "Avg", "all_tasks": "All\ntasks", "passes": "Mean\npasses", "seconds": "Mean\ns"}
+_SHORT = {
+    "average": "Avg",
+    "all_tasks": "All\ntasks",
+    "passes": "Mean\npasses",
+    "seconds": "Mean\ns",
+    "largest_change": "Max\nchange",
+}
 
 
 def print_plan(plan: Plan, jobs: Sequence[Job], clock: Clock) -> None:
@@ -36,6 +43,8 @@ def print_plan(plan: Plan, jobs: Sequence[Job], clock: Clock) -> None:
             grid.add_row(str(number), *(Text(printable(cell)) for cell in (row.label, *cells)))
         console.print(f"\nPlan for {study.title}", style="bold")
         console.print(grid, soft_wrap=False)
+        for note in notes.on_rows(plan, study):
+            console.print(printable(note), soft_wrap=False)
     passes = sum(job.left * job.passes for job in jobs)
     line = f"Nothing is left to search in {plan.out}."
     if passes:
@@ -49,7 +58,7 @@ def print_plan(plan: Plan, jobs: Sequence[Job], clock: Clock) -> None:
 def print_table(table: Table) -> None:
     """One grid for each judge and scoring, with each interval under its rate, and then the notes."""
     console, grid, part, group = cli.console(), None, "", ""
-    columns = [key for key in table.columns if key != "ctsr4"]
+    columns = [key for key in table.columns if key not in ("ctsr4", "budget")]  # The notes give the budget.
     four = all("ctsr4" in row.cells for row in table.rows if row.cells.get("all_tasks"))
     titles = {**table.headings, **_SHORT} | ({"all_tasks": "CTSR-4"} if four else {})
     grids: dict[str, Grid] = {}

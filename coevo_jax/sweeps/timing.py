@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from coevo_jax import pipeline
 from coevo_jax.data.samples import Dataset
 from coevo_jax.progress import say
+from coevo_jax.runs.folder import RunFolder
 from coevo_jax.settings import Settings
 from coevo_jax.sweeps import store
 from coevo_jax.sweeps.plan import Job, Plan
@@ -54,12 +55,12 @@ class Clock:
         settings = dataclasses.replace(Settings(steps=1), **{name: getattr(job.settings, name) for name in kept})
         first = self._plan.dataset.samples[0]
         dataset = Dataset(samples=[first.model_copy(update={"id": name}) for name in ("first", "second")])
-        key = store.digest(dataclasses.asdict(settings), job.searched.revision, first.model_dump_json())
+        key = store.digest(dataclasses.asdict(settings), job.searched.revision, store.samples_key(dataset))
         path = self._plan.out / TRIALS / key
-        if not (path / "run.json").exists() or Stored.of(path).searched < len(dataset.samples):
+        if not (path / "run.json").exists() or RunFolder(path).pending():
             say(f"No run in {self._plan.out} shows the speed of {job.searched.name}: timing two generations")
             pipeline.execute(dataset, settings.checked(), path, "none", (), quiet=True)
-        return Stored.of(path)
+        return Stored.of(RunFolder(path))
 
 
 def duration(seconds: float | None) -> str:
