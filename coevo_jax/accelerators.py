@@ -36,7 +36,7 @@ def unused_by_jax() -> str | None:
         return _unused("search", f"JAX_PLATFORMS is {platforms!r}. Unset it")
     if not any(_installed(f"jax-cuda{n}-plugin") for n in (12, 13)):
         return _unused("search", f"JAX is installed without CUDA; {_RECIPES}")
-    return _unused("search", f"JAX's CUDA plugin did not start, and the run's log says why; {_RECIPES}")
+    return _unused("search", f"JAX's CUDA plugin did not start, and `jax.devices()` prints why; {_RECIPES}")
 
 
 def unused_by_torch(cuda: str | None) -> str | None:

@@ -1,12 +1,21 @@
 """Measure the search's throughput, beside the same algorithm in PyTorch: `python -m coevo_jax.bench`."""
 
+# As `lazy import`, in the form that Python 3.12 passes over. So --help and a wrong option answer at once.
+__lazy_modules__ = ["coevo_jax", "coevo_jax.benchmark", "coevo_jax.benchmark.sample", "coevo_jax.converted"]
+
 import dataclasses
 import json
 from pathlib import Path
 from typing import Any, Literal
 
-from coevo_jax import cli
+from coevo_jax import cli, methods
+from coevo_jax.benchmark import contest, display
+from coevo_jax.benchmark.sample import weights_at_hand
+from coevo_jax.converted import ensure_converted
 from coevo_jax.errors import ChildError, InputError
+from coevo_jax.progress import say
+from coevo_jax.runs.files import write_text
+from coevo_jax.runs.records import versions
 from coevo_jax.settings import Settings
 
 _MAX_REPEATS = 20  # The paper's 100 generations are 20 calls on an accelerator.
@@ -40,18 +49,22 @@ class Arguments:
 
 def command(given: Arguments) -> int:
     """Measure, print and store the figures."""
-    from coevo_jax import methods
-    from coevo_jax.benchmark import contest, display
-    from coevo_jax.benchmark.sample import weights_at_hand
-    from coevo_jax.converted import ensure_converted
-    from coevo_jax.progress import say
-    from coevo_jax.runs.files import write_text
-    from coevo_jax.runs.records import versions
+    _check(given)
+    results = measure(given)
+    display.print_results(results)
+    if given.json:
+        write_text(given.json, json.dumps(results, indent=2))
+    if given.plot and results["sweep"]:
+        display.plot_sweep(results, given.plot)
+    return cli.FAILED if results["left_out"] else 0
+
+
+def measure(given: Arguments) -> dict[str, Any]:
+    """The figures, as --json stores them."""
 
     def settings(population: int) -> Settings:
         return Settings(population=population, precision=given.precision, chunk=given.chunk).checked()
 
-    _check(given)
     headline = (Settings.population, 1)
     sweep = [(size, count) for count in given.devices or [1] for size in given.populations or [Settings.population]]
     for population, _ in sweep:
@@ -74,19 +87,13 @@ def command(given: Arguments) -> int:
             left_out.append(f"population {population} on {count} devices: {error}")
             say(f"Left out: {left_out[-1]}")
     results = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random} | ours
-    results |= {
+    return results | {
         "peer": peer,
         "speedup": None if "skipped" in peer else peer["seconds_per_generation"] / ours["seconds_per_generation"],
         "sweep": [timed[point] for point in sweep if point in timed] if given.populations or given.devices else [],
         "left_out": left_out,
         "versions": versions(),
     }
-    display.print_results(results)
-    if given.json:
-        write_text(given.json, json.dumps(results, indent=2))
-    if given.plot and results["sweep"]:
-        display.plot_sweep(results, given.plot)
-    return cli.FAILED if left_out else 0
 
 
 def _check(given: Arguments) -> None:
@@ -98,9 +105,14 @@ def _check(given: Arguments) -> None:
         raise InputError("--plot draws a sweep: add --populations or --devices")
     if given.plot and given.plot.suffix not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot must name a .png, .svg or .pdf file, not {given.plot}")
-    for path in (given.json, given.plot):
-        if path and path.exists() and (path.is_dir() or path.stat().st_size):
-            raise InputError(f"{path} exists, and earlier results are never overwritten: choose another name")
+    for path in filter(None, (given.json, given.plot)):
+        require_new_file(path)
+
+
+def require_new_file(path: Path) -> None:
+    """Refuse a path that holds anything."""
+    if path.exists() and (path.is_dir() or path.stat().st_size):
+        raise InputError(f"{path} exists, and earlier results are never overwritten: choose another name")
 
 
 if __name__ == "__main__":

@@ -45,3 +45,13 @@ class Puppet:
         """Start a process of its own, which holds the lock `path`."""
         code = "import filelock, sys, time\nwith filelock.FileLock(sys.argv[1]): print(flush=True); time.sleep(60)"
         subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE).stdout.readline()
+
+    def judge_beside_a_gpu(self):
+        from coevo_jax import accelerators
+        from coevo_jax.bridges.tensors import judging_device
+
+        accelerators.has_gpu = lambda: True
+        return judging_device()
+
+    def mumble(self):
+        print("no line end", end="")

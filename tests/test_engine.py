@@ -131,6 +131,12 @@ def test_a_constant_model_is_flagged_and_its_best_candidate_kept(tiny_owlvit):
     assert 0 < change_of(changed, PHOTO).max() <= 32
 
 
+def test_a_hinge_that_already_holds_still_gives_an_image(searcher):
+    one = searcher(method="craft", craft_margin=0, steps=2)
+    logs = [one.search(sample(source=a, target=b), PHOTO)[1] for a, b in (("cat", "dog"), ("dog", "cat"))]
+    assert [log.fitness for log in logs if not log.responded] == [0]
+
+
 def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(searcher):
     one = searcher("bfloat16", epsilon="2/255", step_size="0.2/255")
     *_, (state, _) = one.turns(one.prepare(sample(), PHOTO))

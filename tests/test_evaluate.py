@@ -260,3 +260,45 @@ def test_bad_input_writes_nothing(work, monkeypatch, capsys, arguments, message)
 def test_a_busy_run_is_refused(run):
     with lock(run), pytest.raises(InputError, match="another process"):
         evaluate_run(run)
+
+
+def test_an_image_outside_the_budget_or_the_region_is_a_failed_attack(work, model):
+    shutil.copy(work / "d.png", work / "theirs" / "a.png")
+    Image.fromarray(load_image(work / "b.png") + 1).save(work / "theirs" / "b.png")
+    Image.fromarray(resize(load_image(work / "c.png"), 96, 96) | 1).save(work / "theirs" / "c.png")
+
+    def failed(**limits):
+        return {problem.id: problem.reason for problem in bring(work, model, **limits).problems}
+
+    found = failed()
+    assert found.keys() == {"a", "b"} and "allows 32" in found["a"] and "outside the box" in found["b"]
+    assert [bool(stored["best"].changed) for stored in verdicts(work / "run").values()] == [False, False, True, True]
+    assert failed(region="whole").keys() == {"a"} and verdicts(work / "run")["b"]["best"].changed
+    assert failed(epsilon="4/255").keys() == failed().keys() == {"a", "d"}
+    assert RunFolder(work / "run").info.settings.items() >= {"epsilon": 4 / 255, "region": "whole"}.items()
+
+
+def test_a_name_that_the_judge_would_cut_short_is_refused(work, model, capsys):
+    long = "large striped domestic shorthaired pet"
+    table = (work / "set.csv").read_text()
+    (work / "set.csv").write_text(table.replace("cat,dog", f"{long} cat,{long} dog", 1))
+    assert not evaluate_images(work / "theirs", work / "set.csv", work / "run", str(model)).complete
+    assert "a was not judged: the name 'large striped" in capsys.readouterr().err
+    assert [bool(stored) for stored in verdicts(work / "run").values()] == [False, True, True, True]
+
+
+def test_a_missing_original_waits_and_a_moved_data_set_is_found_again(run, work, capsys):
+    (work / "moved").mkdir()
+    for name in ("set.csv", "b.png"):
+        (work / name).rename(work / "moved" / name)
+    assert status(run) == cli.SOME_SAMPLES_FAILED
+    assert "b was not judged" in capsys.readouterr().err
+    assert [bool(stored) for stored in verdicts(run).values()] == [True, False, True, True]
+    assert status(run, "--dataset", work / "moved" / "set.csv") == 0
+    assert status(run, "--defence", "jpeg:75") == 0
+
+
+def test_a_replaced_png_is_never_judged(run):
+    shutil.copy(run / "adv_images" / "a.png", run / "adv_images" / "b.png")
+    assert not evaluate_run(run).complete
+    assert [bool(stored) for stored in verdicts(run).values()] == [True, False, True, True]

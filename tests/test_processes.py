@@ -7,7 +7,8 @@ from pathlib import Path
 import filelock
 import pytest
 
-from coevo_jax.errors import CallError, ChildError, InputError
+from coevo_jax.errors import CallError, ChildError, InputError, Terminated
+from coevo_jax.processes import output
 from coevo_jax.processes.parent import Child
 
 PUPPET = "tests.services:Puppet"
@@ -114,3 +115,25 @@ def test_another_python_behind_a_noisy_launcher_needs_no_package(tmp_path, monke
     launcher.write_text('#!/bin/sh\nprintf "\\033[2Jno such environment"\nexit 1\n')
     with pytest.raises(ChildError, match=r"(?s)status 1.*\?\[2Jno such environment"):
         Child("services:Puppet", {}, title="the puppet", python=launcher)
+
+
+def test_all_output_reaches_the_log_which_errors_name(tmp_path, capsys):
+    with output.recording(quiet=False, verbose=False) as log, Child(PUPPET, {}, title="the puppet") as child:
+        child.call("noisy")
+        log.keep_in(tmp_path / "run.log")
+        with pytest.raises(CallError, match=r"traceback is in .*run\.log"):
+            child.call("fail", {"kind": "other"})
+        with pytest.raises(InputError, match=r"^the cause$"):
+            child.call("fail", {"kind": "input"})
+        child.call("mumble")
+        with pytest.raises(ChildError, match=r"All that it printed is in .*run\.log"):
+            child.call("crash", {"killed": True})
+    parts = ("the puppet", "printed", "x" * 200_000, "Traceback", "KeyError", "no line end", "last words")
+    assert all(part in log.path.read_text() for part in parts)
+    assert not capsys.readouterr().err
+
+
+def test_a_child_that_gets_sigterm_ends_the_command_as_sigterm_does(child):
+    os.kill(child._process.pid, signal.SIGTERM)
+    with pytest.raises(Terminated):
+        child.call("hang")

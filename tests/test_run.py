@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -143,6 +144,24 @@ assert "torch" not in sys.modules and not xla_bridge.backends_are_initialized()
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
     assert "--epsilon" in commands.command("run", "--help", JAX_PLATFORMS="none").stdout
+
+
+def test_the_version_and_a_missing_box_need_no_framework():
+    assert commands.command("run", "--version").stdout == f"coevo_jax {coevo_jax.__version__}\n"
+    done = commands.command("run", "--image", "a.jpg", "--out", "run", status=2, PYTHONPROFILEIMPORTTIME="1")
+    assert "missing: --box" in done.stderr and "| tyro" in done.stderr
+    assert not any(f" {library}\n" in done.stderr for library in ("jax", "numpy", "matplotlib"))
+
+
+@pytest.mark.parametrize(
+    ("words", "chosen"),
+    [([], []), (["--method", "joint"], ["method"]), (["--population", "5", "--seed", "0"], ["population"])],
+)
+def test_only_options_that_the_user_gave_can_be_called_ignored(monkeypatch, words, chosen):
+    monkeypatch.setattr(pipeline, "execute", execute := mock.Mock(return_value=None))
+    with pytest.raises(SystemExit):
+        cli.main(run.Arguments, run.command, run.with_demo(words))
+    assert execute.call_args.kwargs["chosen"] == chosen
 
 
 def test_only_a_command_line_without_a_sample_is_the_demo():

@@ -25,6 +25,7 @@ class Timer:
             jax.config.update("jax_platforms", ",".join(dict.fromkeys([*platforms.split(","), "cpu"])))
         if count > jax.local_device_count():
             raise InputError(f"--devices {count}: JAX finds only {jax.local_device_count()}")
+        devices.warn_of_trouble()
         given, group = Settings(**settings), jax.local_devices()[:count]
         self.precision = devices.precision(given.precision, group[0])
         self.searcher = Searcher(*store.load(Path(weights), self.precision), given, group)

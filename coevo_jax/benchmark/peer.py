@@ -8,6 +8,7 @@ import importlib
 import math
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -51,7 +52,7 @@ class Peer:
             importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
         # Inductor would turn plain attention back into SDPA, whose backward pass can be far slower.
         patterns: Any = importlib.import_module("torch._inductor.fx_passes.fuse_attention")
-        patterns._sfdp_init = lambda *_: None
+        mock.patch.object(patterns, "_sfdp_init", lambda *_: None).start()  # It raises if that private name has gone.
         self._lay_out()
         self._losses: dict[str, Callable[[Tensor], Tensor]] = {"eager": self.loss}
         self._resting_bytes, self._bytes_each = psutil.Process().memory_info().rss, {"sdpa": 0, "plain": 0}

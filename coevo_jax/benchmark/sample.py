@@ -24,7 +24,12 @@ def weights_at_hand(model: str, revision: str | None) -> tuple[checkpoints.Check
     name = model.lower()
     if name not in checkpoints.MODELS or revision or checkpoints.cached_snapshot(checkpoints.MODELS[name], None):
         return checkpoints.resolve(model, revision), False
-    folder = checkpoints.cache_dir() / "random" / name.removesuffix("-ft")
+    return random_checkpoint(name.removesuffix("-ft")), True
+
+
+def random_checkpoint(name: str) -> checkpoints.Checkpoint:
+    """Random weights of one of `random_weights.SHAPES`, written on first use."""
+    folder = checkpoints.cache_dir() / "random" / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with (
@@ -33,4 +38,4 @@ def weights_at_hand(model: str, revision: str | None) -> tuple[checkpoints.Check
         ):
             writer.call("write", {"name": name, "folder": f"{scratch}/weights"})
             Path(scratch, "weights").rename(folder)
-    return checkpoints.resolve(str(folder)), True
+    return checkpoints.resolve(str(folder))

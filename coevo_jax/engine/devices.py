@@ -10,9 +10,18 @@ from typing import Any
 
 import jax
 
+from coevo_jax import accelerators
 from coevo_jax.memory import host_limit
+from coevo_jax.processes.child import tell
 
 _HEADROOM = 0.85  # For the allocator's fragments and the small programs.
+
+
+def warn_of_trouble() -> None:
+    """Tell the user of two CUDAs, before they can crash the backend's start, and of a GPU that JAX does not use."""
+    tell(accelerators.cuda_clash())
+    if jax.default_backend() == "cpu":
+        tell(accelerators.unused_by_jax())
 
 
 def precision(asked: str, device: Any) -> str:

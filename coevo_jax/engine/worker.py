@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from coevo_jax import accelerators, methods
+from coevo_jax import methods
 from coevo_jax.converted import read_tokenizer
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Sample, check_box
@@ -42,7 +42,6 @@ class Worker:
     """Several samples go to one device each. A single sample has its population spread over all devices."""
 
     def __init__(self, run: str, weights: str | None, info: dict[str, Any], hosts: dict[str, Any], token: str) -> None:
-        tell(accelerators.cuda_clash())
         self.hosts = Hosts(**hosts)
         if self.hosts.hosts > 1:
             # This waits for every host, and host 0 creates the run folder before it joins.
@@ -56,8 +55,7 @@ class Worker:
                 shutdown_timeout_seconds=_PATIENCE,
             )
         use_compilation_cache()
-        if jax.default_backend() == "cpu":
-            tell(accelerators.unused_by_jax())
+        devices.warn_of_trouble()
         self.folder, asked = RunFolder(run), RunInfo(**info)
         self.folder.require_same(asked)
         self.marks = Marks(self.folder.path, token)

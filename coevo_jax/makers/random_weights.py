@@ -53,6 +53,13 @@ class OwlVitShape(NamedTuple):
 FLORENCE2_BASE = Florence2Shape(768, 12, 128, 4, (1, 1, 9, 1), 768, 12, 6, 1024, 50265)
 FLORENCE2_LARGE = Florence2Shape(768, 12, 256, 8, (1, 1, 9, 1), 1024, 16, 12, 4096, 50265)
 OWLVIT = OwlVitShape(768, 32, 768, 512, 12, 64, 4, 16)
+SHAPES: dict[str, Florence2Shape | OwlVitShape] = {
+    "florence2-base": FLORENCE2_BASE,
+    "florence2-large": FLORENCE2_LARGE,
+    "owlvit": OWLVIT,
+    "small-florence2": Florence2Shape(192, 6, 32, 1, (1, 1, 1, 1), 64, 2, 1, 256, 261),
+    "small-owlvit": OwlVitShape(192, 16, 64, 64, 2, 32, 4, 32),
+}
 
 
 @dataclasses.dataclass
@@ -159,8 +166,9 @@ class Writer:
     """Writes a named model's shapes from a child process, which keeps PyTorch out of the parent."""
 
     def write(self, name: str, folder: str) -> None:
-        """`name` is one of `checkpoints.MODELS`."""
-        parts = owlvit(OWLVIT) if name == "owlvit" else florence2(FLORENCE2_BASE if "base" in name else FLORENCE2_LARGE)
+        """`name` is one of `SHAPES`."""
+        shape = SHAPES[name]
+        parts = owlvit(shape) if isinstance(shape, OwlVitShape) else florence2(shape)
         parts.save(Path(folder))
 
 

@@ -1,0 +1,93 @@
+"""Check a device before trusting it with a long run: `scripts/check-accelerator`."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from coevo_jax import bench, cli
+from coevo_jax.benchmark import display
+from coevo_jax.benchmark.sample import random_checkpoint
+from coevo_jax.checkpoints import Checkpoint
+from coevo_jax.converted import ensure_converted
+from coevo_jax.errors import ChildError, InputError
+from coevo_jax.hosts import compute_environment
+from coevo_jax.processes.parent import Child
+from coevo_jax.progress import say
+from coevo_jax.runs.files import write_text
+from coevo_jax.runs.records import versions
+
+# The model for the checks that need `joint`, which is quick to compile on OWL-ViT, and the one for all others.
+_MODELS = {"small": ("small-owlvit", "small-florence2"), "full": ("owlvit", "florence2-base")}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Check parity, repeatability, the chunk and batches of samples, and time the search beside PyTorch.
+
+    All weights are random, and nothing is downloaded.
+    """
+
+    json: Path = Path("results/accelerator.json")
+    """The file for all figures. It is written again after each check, so a job that is cut off keeps them."""
+    size: Literal["auto", "small", "full"] = "auto"
+    """full takes the shapes of Florence-2-base and OWL-ViT, small far smaller ones. auto is small on a CPU."""
+    peer: Literal["best", "eager", "none"] = "eager"
+    """best also tries torch.compile, which takes many minutes. Only its speed-up is one to quote."""
+
+
+def command(given: Arguments) -> int:
+    """Run every check, whatever became of the others, and return the exit status."""
+    bench.require_new_file(given.json)
+    with Child("coevo_jax.benchmark.checks:Device", {}, title="JAX") as device:
+        hardware = device.call("hardware")
+    size = given.size if given.size != "auto" else "small" if hardware["platform"] == "cpu" else "full"
+    detector, florence = map(random_checkpoint, _MODELS[size])
+    results: dict[str, Any] = {"size": size, "hardware": hardware, "versions": versions(), "passed": False}
+    checks: dict[str, tuple[Checkpoint, Callable[[Checkpoint], dict[str, Any]]]] = {
+        "parity": (florence, lambda model: _ask(model, "parity")),
+        "repeatability": (florence, _repeatability),
+        "chunk": (florence, lambda model: _ask(model, "chunk")),
+        "batches": (detector, lambda model: _ask(model, "batches")),
+        "bench": (florence, lambda model: _bench(model, given.peer)),
+    }
+    for name, (model, check) in checks.items():
+        say(f"Checking {name} on {model.name}, with random weights")
+        began = time.perf_counter()
+        try:
+            found = check(model)
+        except (InputError, ChildError) as error:
+            found = {"passed": False, "error": str(error)}
+        results[name] = found | {"model": model.name, "seconds": time.perf_counter() - began}
+        results["passed"] = all(results.get(one, {}).get("passed") for one in checks)
+        write_text(given.json, json.dumps(results, indent=2))
+        print(f"{name}: {'passed' if found['passed'] else 'FAILED'}", found.get("error", ""), flush=True)
+    print(f"Wrote {given.json}")
+    return 0 if results["passed"] else cli.FAILED
+
+
+def _ask(model: Checkpoint, check: str) -> dict[str, Any]:
+    """Each check has a process of its own, so that one that crashes or fills the device spoils no other."""
+    arguments = {"source": model.source, "weights": str(ensure_converted(model, say))}
+    target = "coevo_jax.benchmark.checks:Checks"
+    with Child(target, arguments, title="the check", environment=compute_environment()) as child:
+        return dict(child.call(check))
+
+
+def _repeatability(model: Checkpoint) -> dict[str, Any]:
+    first, second = _ask(model, "image"), _ask(model, "image")
+    same = first["sha256"] == second["sha256"]
+    return {"same_image": same, "gains": [first["gain"], second["gain"]], "passed": same and first["gain"] > 0}
+
+
+def _bench(model: Checkpoint, peer: Literal["best", "eager", "none"]) -> dict[str, Any]:
+    results = bench.measure(bench.Arguments(model=model.source, peer=peer)) | {"random_weights": True}
+    display.print_results(results)
+    has_peer = peer != "none" and results["hardware"]["platform"] != "tpu"
+    return results | {"passed": results["speedup"] is not None or not has_peer}
+
+
+if __name__ == "__main__":
+    cli.main(Arguments, command)

@@ -1,0 +1,45 @@
+"""A port against transformers on the same weights: its features, and their gradient with respect to the pixels."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from coevo_jax import demo, makers
+from coevo_jax.checkpoints import Checkpoint
+from coevo_jax.data.images import load_image, resize
+from coevo_jax.makers.features import image_features
+from coevo_jax.models import conversion, store
+from coevo_jax.models.conversion import relative_error
+
+
+@jax.jit
+def _features_and_gradient(port: Any, pixels: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
+    features, backward = jax.vjp(port, pixels)
+    return features, backward(direction)[0]
+
+
+def parity(checkpoint: Checkpoint) -> dict[str, float]:
+    """Relative errors on JAX's default device: float32 against transformers on the CPU, and bfloat16 against that.
+
+    The gradient is that of a random linear function of all image tokens.
+    """
+    original = makers.load(checkpoint)
+    pixels = resize(load_image(demo.PHOTOGRAPH), original.size, original.size).astype(np.float32) / 255
+    leaf = torch.from_numpy(pixels).requires_grad_()
+    features = image_features(original, leaf.permute(2, 0, 1)[None])[0]
+    direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    (gradient,) = torch.autograd.grad(features, leaf, direction)
+
+    def ours(precision: str) -> list[np.ndarray]:
+        port = store.build(checkpoint.family, conversion.port_config(original), conversion.tensors(original), precision)
+        return [np.asarray(part) for part in _features_and_gradient(port, pixels, direction.numpy())]
+
+    (exact_features, exact), (_, rough) = ours("float32"), ours("bfloat16")
+    return {
+        "features": relative_error(exact_features, features.detach()),
+        "gradient": relative_error(exact, gradient),
+        "bfloat16_gradient": relative_error(rough, exact),
+        "bfloat16_same_sign": float(np.mean(np.sign(rough) == np.sign(exact))),
+    }
