@@ -55,17 +55,14 @@ def test_a_run_resumes_on_its_converted_weights_and_says_which_version_went_on(s
     (stored,) = (path for path in (study / "cache" / "weights").iterdir() if path.is_dir())
     before, old = commands.images(study / "coevo"), list(RunFolder("coevo").records())
     assert [record.status for record in old] == ["done", "skipped", "done"]
-    run = coevo_jax.attack_dataset(
-        "data", out="coevo", model="model", steps=2, protocol="crossvlad", defences="jpeg:75"
-    )
+    settings = {"model": "model", "steps": 2, "protocol": "crossvlad", "defences": "jpeg:75"}
+    run = coevo_jax.attack_dataset("data", out="coevo", **settings)
     assert "Converting" not in capsys.readouterr().err
     assert ensure_converted(checkpoints.resolve("model")) == stored
     first, skipped, third, last = run.folder.records()
     assert (first.verdicts, third.verdicts, skipped.status) == (old[0].verdicts, old[2].verdicts, "skipped")
-    assert all(
-        commands.images(study / "coevo")[f"{one.sample.id}.png"] == before[f"{one.sample.id}.png"]
-        for one in (first, third)
-    )
+    del before["000000000004.png"]
+    assert commands.images(study / "coevo").items() > before.items()
     assert (first.search.versions, last.search.versions["coevo-jax"]) == ({}, coevo_jax.__version__)
     assert last.verdicts.keys() == {"model", "model+jpeg:75"}
     assert coevo_jax.__version__ in (study / "coevo" / "report.html").read_text()

@@ -141,7 +141,7 @@ def from_cache():
 
 use_compilation_cache()
 assert [from_cache(), from_cache()] == [False, True]
-(entry,) = pathlib.Path(os.environ["COEVO_CACHE"]).glob("compiled/*")
+(entry,) = pathlib.Path(os.environ["COEVO_CACHE"]).glob("compiled/*lambda*")
 whole = entry.read_bytes()
 for damaged in (b"", whole[:-9], whole[:200] + bytes(8) + whole[208:]):
     entry.write_bytes(damaged)
