@@ -10,11 +10,14 @@ import re
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Literal, cast, get_args
 
 import platformdirs
 
 from coevo_jax.errors import InputError
+from coevo_jax.models import pretrained
+from coevo_jax.models.pretrained import read_config as read_config
+from coevo_jax.models.pretrained import weight_file as weight_file
 from coevo_jax.runs.files import write_text
 from coevo_jax.runs.records import ModelInfo
 
@@ -35,17 +38,6 @@ BRIDGED: dict[Family, str] = {"ofa": "OFA", "unifiedio2": "UnifiedIO-2"}
 
 _NAMED = MODELS | BRIDGED_MODELS
 _KINDS = "a Florence-2 or OWL-ViT checkpoint, or as a judge one of OFA or UnifiedIO-2"
-_WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # The first that exists is the one used.
-_SMALL_FILES = (
-    "config.json",
-    "preprocessor_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "vocab.json",
-    "merges.txt",
-    "added_tokens.json",
-    "special_tokens_map.json",
-)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
@@ -106,64 +98,14 @@ def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
-def weight_file(folder: Path) -> Path:
-    """The file that holds the weights."""
-    for name in _WEIGHTS:
-        if (folder / name).is_file():
-            return folder / name
-    raise InputError(f"{folder} has no {' or '.join(_WEIGHTS)}")
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    """The checkpoint's config.json."""
-    path = folder / "config.json"
-    try:
-        config = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
-    if not isinstance(config, dict):
-        raise InputError(f"{path} is not a model's configuration")
-    return config
-
-
 def _named_family(name: str) -> Family:
     return cast(Family, name.partition("-")[0])
 
 
-def _kind(folder: Path) -> Any:
-    config = read_config(folder) if (folder / "config.json").is_file() else {}
-    return "unifiedio2" if "t5_config" in config else config.get("model_type")  # UnifiedIO-2 states no type.
-
-
 def _family(folder: Path, source: str) -> Family:
-    if (kind := _kind(folder)) not in get_args(Family):
+    if (kind := pretrained.model_type(folder)) not in get_args(Family):
         raise InputError(f"{source} is a model of type {kind!r}: give {_KINDS}")
     return kind
-
-
-def _lacking(folder: Path) -> list[str]:
-    def has(*names: str) -> bool:
-        return all((folder / name).is_file() for name in names)
-
-    needs = {
-        "config.json": has("config.json"),
-        "weights (model.safetensors or pytorch_model.bin)": any(map(has, _WEIGHTS)),
-    }
-    if (kind := _kind(folder)) == "ofa":
-        needs |= {name: has(name) for name in ("vocab.json", "merges.txt")}
-    elif kind != "unifiedio2":
-        tokenizer = has("tokenizer.json") or has("vocab.json", "merges.txt")
-        needs["preprocessor_config.json"] = has("preprocessor_config.json")
-        needs["a tokenizer (tokenizer.json, or vocab.json and merges.txt)"] = tokenizer
-    return [need for need, met in needs.items() if not met]
-
-
-def _require_complete(folder: Path, source: str) -> None:
-    if lacking := _lacking(folder):
-        raise InputError(
-            f"{source} is not a checkpoint: it lacks {', '.join(lacking)}. "
-            "Give the model as its makers publish it, or as save_pretrained of the model and its processor writes it"
-        )
 
 
 def _standing_for(name: str, place: str, revision: str | None) -> Checkpoint:
@@ -179,10 +121,11 @@ def _standing_for(name: str, place: str, revision: str | None) -> Checkpoint:
 
 
 def _from_folder(folder: Path, revision: str | None, accept: Accept) -> Checkpoint:
-    _require_complete(folder, str(folder))
+    pretrained.require_complete(folder, str(folder))
     accept(family := _family(folder, str(folder)))
-    hashes = {name: _hash(folder / name) for name in _SMALL_FILES if (folder / name).is_file()}
-    hashes["weights"] = _remembered_hash(weight_file(folder))
+    hashes = {name: _hash(folder / name) for name in pretrained.small_files(folder)}
+    hashes["weights"] = _remembered_hash(weights := weight_file(folder))
+    hashes |= {str(shard.relative_to(folder)): _remembered_hash(shard) for shard in pretrained.shards(weights)}
     digest = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:40]
     if revision not in (None, digest):
         raise InputError(
@@ -202,8 +145,9 @@ def _remembered_hash(path: Path) -> str:
     stat = path.stat()
     identity = (str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     note = cache_dir() / "digests" / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    if note.is_file():
-        return note.read_text()
+    with contextlib.suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", digest := note.read_text()):
+            return digest
     digest = _hash(path)
     with contextlib.suppress(OSError):  # A read-only cache only costs time.
         write_text(note, digest)
@@ -215,7 +159,7 @@ def cached_snapshot(repo: str, revision: str | None) -> Path | None:
     import huggingface_hub
 
     config = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) and not _lacking(Path(config).parent) else None
+    return Path(config).parent if isinstance(config, str) and not pretrained.lacking(Path(config).parent) else None
 
 
 def _from_hub(repo: str, revision: str | None, accept: Accept) -> Checkpoint:
@@ -226,30 +170,46 @@ def _from_hub(repo: str, revision: str | None, accept: Accept) -> Checkpoint:
         raise
     except Exception as error:  # The hub's client raises its own errors, the system's and its HTTP library's.
         raise InputError(_download_failure(repo, revision, error)) from None
-    _require_complete(folder, repo)
+    pretrained.require_complete(folder, repo)
     accept(family := _family(folder, repo))
     return Checkpoint(name, family, folder, repo, folder.name)
 
 
 def _download(repo: str, revision: str | None, accept: Accept) -> Path:
     """Fetch one commit's files, the weights last: a snapshot that has them is then complete."""
-    import huggingface_hub
-    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-
-    folder = Path(huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)).parent
+    if not (config := _fetch(repo, "config.json", revision) or _fetch(repo, pretrained.ADAPTER_FILES[0], revision)):
+        raise InputError(
+            f"{repo} has no config.json, or the hub's mirror does not hold it. Give {_KINDS}, or {_by_hand(repo)}"
+        )
+    folder = config.parent
+    pretrained.refuse_adapter(folder, repo)
     accept(_family(folder, repo))
-    for name in (*_SMALL_FILES[1:], *_WEIGHTS):
-        try:
-            huggingface_hub.hf_hub_download(repo, name, revision=folder.name)
-        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-            # For a missing file a mirror answers a plain 404, which the client wraps as a lost connection.
-            answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
-            if not isinstance(answer, HfHubHTTPError) or answer.response.status_code != HTTPStatus.NOT_FOUND:
-                raise
-        else:
-            if name in _WEIGHTS:
-                break
+    for name in (pretrained.ADAPTER_FILES[0], pretrained.PROCESSOR, *pretrained.SMALL_FILES[1:]):
+        _fetch(repo, name, folder.name)
+    pretrained.refuse_adapter(folder, repo)
+    for name in pretrained.weight_names(folder):
+        if weights := _fetch(repo, name, folder.name):
+            for shard in pretrained.shards(weights):
+                _fetch(repo, shard.relative_to(folder).as_posix(), folder.name)
+            break
     return folder
+
+
+def _fetch(repo: str, name: str, revision: str | None) -> Path | None:
+    """Download one file, if the model has it."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision))
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+        raise
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        # For a missing file a mirror answers a plain 404, which the client wraps as a lost connection.
+        answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+        if not isinstance(answer, errors.HfHubHTTPError) or answer.response.status_code != HTTPStatus.NOT_FOUND:
+            raise
+        return None
 
 
 def _download_failure(repo: str, revision: str | None, error: Exception) -> str:
@@ -261,10 +221,12 @@ def _download_failure(repo: str, revision: str | None, error: Exception) -> str:
         return f"{repo} is neither a folder nor a model on the hub: check the spelling, or run `hf auth login`"
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{repo} has no revision {revision}: give a branch, tag or commit from its hub page"
-    if isinstance(error, errors.RemoteEntryNotFoundError):
-        return f"{repo} is not a checkpoint: it has no config.json. Give {_KINDS}"
     cause = str(error.__cause__ or error).strip().partition("\n")[0][:300] or type(error).__name__
     return (
-        f"cannot download {repo} ({cause}). Check the connection, the free disk space and HF_HUB_OFFLINE, or run "
-        f"`hf download {repo} --local-dir DIR` on another machine and give that folder in place of the name"
+        f"cannot download {repo} ({cause}). "
+        f"Check the connection, the free disk space and HF_HUB_OFFLINE, or {_by_hand(repo)}"
     )
+
+
+def _by_hand(repo: str) -> str:
+    return f"run `hf download {repo} --local-dir DIR` on another machine and give that folder in place of the name"

@@ -58,9 +58,7 @@ def hub(tmp_path, monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "best").mkdir()
-    for name, text in FILES.items():
-        (tmp_path / "best" / name).write_text(text)
+    write(tmp_path / "best", FILES)
     return tmp_path / "best"
 
 
@@ -105,6 +103,98 @@ def test_another_kind_of_model_is_refused_before_its_weights_come(hub):
     with pytest.raises(InputError, match="type 'bert'"):
         resolve("someone/bert")
     assert hub.asked == ["config.json"]
+
+
+def sharded(*names):
+    index = json.dumps({"weight_map": {f"tensor{number}": name for number, name in enumerate(names)}})
+    return {"model.safetensors.index.json": index} | {name: name for name in names}
+
+
+SAVED = {
+    "config.json": FILES["config.json"],
+    "processor_config.json": '{"image_processor": {"size": 8}}',
+    "tokenizer.json": "{}",
+} | sharded("a.safetensors", "b.safetensors")
+ADAPTER = {"adapter_config.json": '{"peft_type": "LORA"}', "adapter_model.safetensors": ""}
+
+
+def write(folder, files):
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return str(folder)
+
+
+def test_shards_and_a_processors_file_come_from_the_hub_even_after_a_break(hub):
+    hub.files, hub.failures = SAVED | {"optimizer.pt": ""}, {"b.safetensors": TimeoutError()}
+    with pytest.raises(InputError, match="cannot download"):
+        resolve("someone/tuned")
+    hub.failures.clear()
+    assert {path.name for path in resolve("someone/tuned").folder.iterdir()} == SAVED.keys()
+
+
+@pytest.mark.parametrize("base", [{}, FILES, {"config.json": FILES["config.json"]}])
+def test_an_adapter_is_refused_before_any_weights_come(hub, tmp_path, base):
+    hub.files = base | ADAPTER
+    for model in ("someone/lora", "someone/lora", write(tmp_path / "lora", hub.files)):
+        with pytest.raises(InputError, match=r"(?s)holds a LORA adapter.*merge_and_unload"):
+            resolve(model)
+    assert "model.safetensors" not in hub.asked
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_the_revision_covers_each_shard_and_the_processors_file(tmp_path, name):
+    first = resolve(write(tmp_path, SAVED)).revision
+    assert resolve(write(tmp_path, {name: SAVED[name] + " "})).revision != first
+
+
+def test_stored_revisions_stay_valid(folder):
+    stored = "e1940ca0c97709facbc69507ee7b27c34bc06971"  # From release 0.2.2.
+    images = {"size": [8, 8], "image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 3}
+    same = images | {"size": {"height": 8, "width": 8}, "do_resize": True, "image_processor_type": "Other"}
+    for files in (
+        {"preprocessor_config.json": json.dumps(images)},
+        {"generation_config.json": "{}", "training_args.bin": "", "processor_config.json": '{"processor_class": "P"}'},
+        {"processor_config.json": json.dumps({"image_processor": same})},
+        sharded("a.safetensors"),
+    ):
+        assert resolve(write(folder, files)).revision == stored
+    for change in ({"image_mean": [0.4] * 3}, {"size": {"height": 4, "width": 4}}, {"resample": 2}):
+        files = {"processor_config.json": json.dumps({"image_processor": same | change})}
+        assert resolve(write(folder, files)).revision != stored
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config.json", {"model_type": "florence2", "transformers_weights": "other"}),
+        ("tokenizer_config.json", {"fast_tokenizer_files": ["other"]}),
+    ],
+)
+def test_the_revision_covers_a_file_that_another_names(folder, file, settings):
+    first = resolve(write(folder, {file: json.dumps(settings), "other": "1"})).revision
+    assert resolve(write(folder, {"other": "22"})).revision != first
+
+
+@pytest.mark.parametrize(
+    ("gone", "added", "message"),
+    [
+        ("b.safetensors", {}, "lacks the shard b.safetensors"),
+        ("processor_config.json", {"training_args.bin": ""}, r"lacks an image processor.*processor\.save_pretrained"),
+        ("processor_config.json", {"processor_config.json": "{}"}, "lacks an image processor"),
+        ("a.safetensors", {"model.safetensors.index.json": "{}"}, "has no weight_map"),
+        ("a.safetensors", {"model.safetensors.index.json": '{"weight_map": {"w": "../x"}}'}, "not a file of its"),
+        ("model.safetensors.index.json", {"model.a.safetensors": "", "model.b.safetensors": ""}, "several variants"),
+    ],
+)
+def test_a_part_that_is_missing_or_ambiguous_is_named(tmp_path, gone, added, message):
+    with pytest.raises(InputError, match=message):
+        resolve(write(tmp_path, {name: text for name, text in SAVED.items() if name != gone} | added))
+
+
+def test_the_folder_above_a_checkpoint_names_it(folder):
+    with pytest.raises(InputError, match="one of the folders in it, such as best"):
+        resolve(str(folder.parent))
 
 
 @pytest.mark.parametrize(
@@ -173,6 +263,14 @@ def test_a_second_start_does_not_read_the_weights(folder, monkeypatch):
     monkeypatch.setattr(checkpoints, "_hash", lambda path: read.append(path.name) or real(path))
     assert resolve(str(folder)) == first
     assert "config.json" in read and "model.safetensors" not in read
+
+
+def test_a_damaged_note_of_a_digest_is_not_believed(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("COEVO_CACHE", str(tmp_path / "cache"))
+    first = resolve(str(folder))
+    (note,) = (tmp_path / "cache" / "digests").iterdir()
+    note.write_bytes(bytes(64))
+    assert resolve(str(folder)) == first
 
 
 def test_the_parent_side_imports_no_framework():

@@ -1,13 +1,17 @@
 import json
 import shutil
+import textwrap
 
 import numpy as np
+import peft
 import pytest
 import torch
+import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from coevo_jax import makers
+from coevo_jax.bridges.tensors import fill
 from coevo_jax.checkpoints import resolve
 from coevo_jax.errors import InputError
 from tests import tiny
@@ -151,6 +155,129 @@ def test_files_that_do_not_belong_together(copy, kind, file, changes, message):
     edit_json(folder / file, **changes)
     with pytest.raises(InputError, match=message):
         load(folder)
+
+
+def as_people_load_it(folder):
+    """The model and its processor, by transformers alone."""
+    original = load(folder)
+    if original.model.config.model_type == "owlvit":
+        processor = transformers.OwlViTProcessor(original.image_processor, original.tokenizer)
+    else:
+        original.image_processor.image_seq_length = 10
+        original.tokenizer.image_token = "<image>"
+        original.tokenizer.image_token_id = original.model.config.image_token_id
+        processor = transformers.Florence2Processor(original.image_processor, original.tokenizer)
+    return type(original.model).from_pretrained(folder, dtype=torch.float32), processor
+
+
+def assert_holds(folder, model):
+    wanted = {name: tensor.float() for name, tensor in model.state_dict().items()}
+    torch.testing.assert_close(load(folder).model.state_dict(), wanted, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["native", "owlvit"])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        (torch.float32, {}),
+        (torch.bfloat16, {"max_shard_size": "40KB"}),
+        (torch.float16, {"variant": "fp16"}),
+        (torch.float16, {"variant": "fp16", "max_shard_size": "40KB"}),
+    ],
+)
+def test_what_save_pretrained_writes_loads(folders, tmp_path, kind, dtype, options):
+    model, processor = as_people_load_it(folders[kind])
+    model.to(dtype).save_pretrained(tmp_path, **options)
+    processor.save_pretrained(tmp_path)
+    assert not (tmp_path / "preprocessor_config.json").exists()
+    assert any(tmp_path.glob("*.index*.json")) == ("max_shard_size" in options)
+    assert_holds(tmp_path, model)
+    saved, first = load(tmp_path), load(folders[kind])
+    assert (saved.size, saved.mean, saved.std) == (first.size, first.mean, first.std)
+    assert saved.tokenizer("A café <loc_3>").input_ids == first.tokenizer("A café <loc_3>").input_ids
+
+
+def test_a_trainers_checkpoint_loads_and_is_decoded_as_any_other(folders, tmp_path):
+    model, processor = as_people_load_it(folders["native"])
+    model.generation_config.update(num_beams=1, do_sample=True, repetition_penalty=2.0)
+    arguments = transformers.TrainingArguments(tmp_path, max_steps=1, use_cpu=True, disable_tqdm=True)
+    rows = [{"input_ids": [0, 9, 2], "labels": [0, 8, 2]}]
+    collate = transformers.default_data_collator
+    transformers.Trainer(model, arguments, collate, rows, processing_class=processor).train()
+    assert_holds(tmp_path / "checkpoint-1", model)
+    assert load(tmp_path / "checkpoint-1").model.generation_config == load(folders["native"]).model.generation_config
+
+
+def test_saving_over_an_older_checkpoint(folders, copy):
+    folder, (model, processor) = copy("owlvit"), as_people_load_it(folders["owlvit"])
+    first = resolve(str(folder)).revision
+    processor.image_processor.image_mean = (0.5, 0.5, 0.5)
+    processor.to_json_file(folder / "processor_config.json")
+    assert load(folder).mean == (0.5, 0.5, 0.5) and resolve(str(folder)).revision != first
+    model.save_pretrained(folder, max_shard_size="40KB")
+    assert_holds(folder, model)
+    model.layer_norm.bias.data += 1
+    model.save_pretrained(folder, max_shard_size="40KB")
+    with pytest.raises(InputError, match="two different sets of weights"):
+        load(folder)
+
+
+def test_the_processors_file_beside_an_equal_older_one_keeps_the_revision(folders, copy):
+    for kind in ("native", "owlvit"):
+        folder, (_, processor) = copy(kind), as_people_load_it(folders[kind])
+        processor.to_json_file(folder / "processor_config.json")
+        assert resolve(str(folder)).revision == resolve(str(folders[kind])).revision
+
+
+@torch.no_grad()
+def logits(model):
+    ids = torch.tensor([[1, 9, 20]])
+    if model.config.model_type == "owlvit":
+        return model(ids, torch.linspace(-1, 1, 3 * 64 * 64).view(1, 3, 64, 64)).logits
+    return model(ids, decoder_input_ids=ids).logits[..., :261]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize("kind", ["native", "owlvit"])
+@pytest.mark.parametrize("where", ["alone", "beside", "inside"])
+def test_an_adapter_is_refused_with_a_recipe_that_works(folders, copy, tmp_path, monkeypatch, kind, where):
+    (base, processor), (trained, _) = as_people_load_it(folders[kind]), as_people_load_it(folders[kind])
+    targets = ["q_proj", "lm_head"] if kind == "native" else ["q_proj"]
+    lora = peft.LoraConfig(r=2, target_modules=targets, init_lora_weights=False)
+    model = peft.get_peft_model(trained, lora)
+    wanted = logits(trained)
+    assert not torch.allclose(wanted, logits(base), atol=0.01)
+    folder = tmp_path / "adapter" if where == "alone" else copy(kind)
+    if where == "inside":
+        save_file({name: tensor.clone() for name, tensor in model.state_dict().items()}, folder / "model.safetensors")
+    else:
+        model.save_pretrained(folder)
+    with pytest.raises(InputError, match=r"(?i)lora.*must be merged") as refusal:
+        load(folder)
+    monkeypatch.chdir(tmp_path)
+    names = {"peft": peft, "torch": torch, "processor": processor}
+    names |= {"model": model} if where == "inside" else {"base": base}
+    exec(textwrap.dedent(str(refusal.value).partition("\n")[2]), names)
+    torch.testing.assert_close(logits(load(tmp_path / "merged").model), wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_a_bridges_model_does_not_pass_over_an_adapter(tmp_path):
+    model = torch.nn.Linear(2, 2)
+    save_file(model.state_dict() | {"lora_A": torch.ones(1, 2)}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"1 unmerged-adapter \(lora_A\)"):
+        fill(model, tmp_path / "model.safetensors")
+
+
+def test_a_prompt_table_under_the_encoders_name_is_not_taken_from_an_untied_head(copy, folders):
+    def rename(tensors):
+        table = tensors.pop("language_model.model.shared.weight")
+        tensors["language_model.model.encoder.embed_tokens.weight"] = table
+        tensors["language_model.lm_head.weight"] = -table
+
+    folder = copy("microsoft")
+    edit_tensors(folder, rename)
+    model, table = load(folder).model, load(folders["microsoft"]).model.lm_head.weight
+    assert torch.equal(model.get_input_embeddings().weight, table) and torch.equal(model.lm_head.weight, -table)
 
 
 @pytest.mark.slow

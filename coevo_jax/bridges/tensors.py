@@ -1,6 +1,7 @@
 """Strict loading of weights, for any PyTorch that a bridge's Python may have."""
 
 import contextlib
+import json
 import pickle
 import re
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from coevo_jax.processes.child import tell
 
 Tensors = dict[str, torch.Tensor]
 _NAMES_SHOWN = 5
+_ADAPTER = re.compile(r"(^|[._])lora([._]|$)|\.(base_layer|modules_to_save)\.", re.IGNORECASE)
 
 
 def judging_device() -> str:
@@ -46,7 +48,21 @@ def reading(what: Path | str) -> Iterator[None]:
 
 
 def read_tensors(path: Path) -> Tensors:
-    """A weight file's tensors. A pickle is read for tensors only, so nothing in it runs."""
+    """The tensors of a weight file, or of all the shards that an index names."""
+    files = [path]
+    if path.suffix == ".json":
+        with reading(path):
+            files = [path.parent / name for name in sorted(set(json.loads(path.read_bytes())["weight_map"].values()))]
+    return {name: tensor for file in files for name, tensor in _read_file(file).items()}
+
+
+def adapter_names(tensors: Tensors) -> list[str]:
+    """The tensors that belong to an adapter, such as LoRA, that was saved without being merged."""
+    return sorted(filter(_ADAPTER.search, tensors))
+
+
+def _read_file(path: Path) -> Tensors:
+    """A pickle is read for tensors only, so nothing in it runs."""
     with reading(path):
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
@@ -88,6 +104,7 @@ def fill(model: Any, path: Path, unused: tuple[str, ...] = ()) -> Any:
     kinds = set(map(_unnumbered, wanted))
     refuse(
         path,
+        unmerged_adapter=adapter_names(given),
         missing=[name for name, tensor in wanted.items() if id(tensor) not in filled],
         unexpected=[name for name in given if name not in wanted and _unnumbered(name) in kinds],
         mismatched=[

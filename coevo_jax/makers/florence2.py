@@ -14,10 +14,10 @@ from transformers import (
     GenerationConfig,
 )
 
-from coevo_jax.bridges.tensors import Tensors, read_tensors, reading
-from coevo_jax.checkpoints import read_config, weight_file
+from coevo_jax.bridges.tensors import Tensors, reading
 from coevo_jax.errors import InputError
 from coevo_jax.makers import Original, loading
+from coevo_jax.models.pretrained import read_config
 
 _IMAGE = "<image>"
 # Microsoft's processor appends these to BART's vocabulary in this order. The misspelling is theirs.
@@ -44,6 +44,7 @@ _RENAMES = (
     (r"^(?=vision_tower\.|multi_modal_projector\.|language_model\.)", "model."),
     (r"^model\.language_model\.lm_head\.", "lm_head."),
 )
+PROMPT_TABLE = "model.language_model.shared.weight"
 _WORD_TABLES = ("shared.weight", "embed_tokens.weight", "lm_head.weight")
 
 
@@ -52,7 +53,7 @@ def load(folder: Path) -> Original:
     processor = loading.read_image_processor(CLIPImageProcessorPil, folder)
     tokenizer = loading.read_tokenizer(BartTokenizer, folder)
     tokenizer.add_tokens([AddedToken(token, special=True, normalized=False) for token in ADDED_TOKENS], True)
-    tensors = read_tensors(weight_file(folder))
+    tensors = loading.read_weights(folder)
     microsoft = any(name.startswith("vision_tower.") for name in tensors)
     with reading(folder / "config.json"):
         settings = loading.architecture(read_config(folder))
@@ -67,6 +68,9 @@ def load(folder: Path) -> Original:
         )
     if microsoft:
         tensors = _native_tensors(tensors, config, folder)
+    if (prompts := tensors.get("model.language_model.encoder.embed_tokens.weight")) is not None:
+        # A file may hold this table under either name. transformers would fill the gap from an untied lm_head.
+        tensors.setdefault(PROMPT_TABLE, prompts)
     model = loading.build(Florence2ForConditionalGeneration, config, tensors, folder)
     model.generation_config = _decoding(tokenizer)
     _suppress(model, [image_id, *range(len(tokenizer), rows)])

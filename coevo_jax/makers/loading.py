@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from transformers.utils import logging
 
-from coevo_jax.bridges.tensors import Tensors, reading, refuse
-from coevo_jax.checkpoints import weight_file
+from coevo_jax.bridges.tensors import Tensors, adapter_names, read_tensors, reading, refuse
 from coevo_jax.errors import InputError
+from coevo_jax.models.pretrained import MERGE_RECIPE, image_settings_file, other_shards, weight_file
 
 _CODE_KEYS = ("auto_map", "quantization_config")
 
@@ -37,6 +37,26 @@ def architecture(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if not key.startswith("_") and not key.endswith("_implementation") and key not in _CODE_KEYS
     }
+
+
+def read_weights(folder: Path) -> Tensors:
+    """The checkpoint's tensors. They must hold no adapter, and shards that lie beside them must hold the same."""
+    tensors = read_tensors(path := weight_file(folder))
+    if adapted := adapter_names(tensors):
+        raise InputError(
+            f"{path} holds an adapter, such as LoRA, among its tensors ({adapted[-1]}), which must be merged first. "
+            "The file does not say how to scale it. Build the PeftModel `model` and its `processor` as you did for "
+            f"training, with these weights. Then run this, and give the new folder:\n{MERGE_RECIPE}"
+        )
+    for index in other_shards(folder):
+        others = read_tensors(index)
+        shared = tensors.keys() & others.keys()  # One of them may hold tied weights under more names.
+        if not (shared and all(torch.equal(tensors[name].float(), others[name].float()) for name in shared)):
+            raise InputError(
+                f"{folder} holds two different sets of weights, {path.name} and the shards of {index.name}: "
+                "move away the one that is not to be measured"
+            )
+    return tensors
 
 
 def build(kind: Any, config: Any, tensors: Tensors, folder: Path) -> Any:
@@ -67,7 +87,7 @@ def read_tokenizer(kind: Any, folder: Path) -> Any:
 
 def read_image_processor(kind: Any, folder: Path) -> Any:
     """The image processor, which must prepare images in the one way that the search differentiates."""
-    path = folder / "preprocessor_config.json"
+    path = image_settings_file(folder)
     with reading(path):
         processor = kind.from_pretrained(folder, local_files_only=True)
     side = processor.size.height

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from transformers import CLIPTokenizer, OwlViTConfig, OwlViTForObjectDetection, OwlViTImageProcessorPil
 
-from coevo_jax.bridges.tensors import read_tensors, reading
-from coevo_jax.checkpoints import read_config, weight_file
+from coevo_jax.bridges.tensors import reading
 from coevo_jax.errors import InputError
 from coevo_jax.makers import Original, loading
+from coevo_jax.models.pretrained import image_settings_file, read_config
 
 
 def load(folder: Path) -> Original:
@@ -17,7 +17,7 @@ def load(folder: Path) -> Original:
     processor = loading.read_image_processor(OwlViTImageProcessorPil, folder)
     if processor.size.height != config.vision_config.image_size:
         raise InputError(
-            f"{folder}: preprocessor_config.json makes images of {processor.size.height} px, "
+            f"{image_settings_file(folder)} makes images of {processor.size.height} px, "
             f"but config.json takes {config.vision_config.image_size} px"
         )
     tokenizer = loading.read_tokenizer(CLIPTokenizer, folder)
@@ -25,5 +25,5 @@ def load(folder: Path) -> Original:
         raise InputError(
             f"{folder}: the tokenizer has {len(tokenizer)} tokens, but the model {config.text_config.vocab_size}"
         )
-    model = loading.build(OwlViTForObjectDetection, config, read_tensors(weight_file(folder)), folder)
+    model = loading.build(OwlViTForObjectDetection, config, loading.read_weights(folder), folder)
     return Original(model, tokenizer, processor)
