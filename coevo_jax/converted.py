@@ -1,7 +1,11 @@
-"""Where converted weights are kept, and converting them on first use. Imports neither JAX nor PyTorch."""
+"""Where converted weights are kept, checking them, and converting on first use. Imports neither JAX nor PyTorch."""
 
+import contextlib
+import hashlib
+import json
 import os
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +16,20 @@ from coevo_jax.checkpoints import Checkpoint, Family, cache_dir
 from coevo_jax.errors import InputError
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.processes.parent import Child
+from coevo_jax.runs.files import write_text
 
 FORMAT_VERSION = 1
+_BLOCK = 1 << 20
 _CHECKOUT_WEIGHTS = Path(__file__).resolve().parents[1] / "weights"
 
 
 class Manifest(BaseModel):
-    """`model.json` of a converted checkpoint. `parity` is the relative error that its conversion measured."""
+    """`model.json` of a converted checkpoint.
+
+    Attributes:
+        parity: The relative error that its conversion measured.
+        checksums: The CRC-32 of each of its files. The entry of model.json covers the other keys.
+    """
 
     format_version: int = FORMAT_VERSION
     family: Family
@@ -26,6 +37,22 @@ class Manifest(BaseModel):
     revision: str
     config: dict[str, Any]
     parity: float
+    checksums: dict[str, str] = {}
+
+
+class DamagedError(InputError):
+    """Converted weights that cannot be read."""
+
+    def __init__(self, folder: Path | str) -> None:
+        super().__init__(f"the converted weights in {folder} are damaged: delete that folder to convert again")
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Finish a converted checkpoint whose other files are written."""
+    path = folder / "model.json"
+    write_text(path, manifest.model_dump_json())
+    manifest = manifest.model_copy(update={"checksums": _checksums(folder, _files(folder))})
+    write_text(path, manifest.model_dump_json(indent=2))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -33,9 +60,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
     except (OSError, ValueError):
-        raise InputError(
-            f"the converted weights in {folder} are damaged: delete that folder to convert again"
-        ) from None
+        raise DamagedError(folder) from None
     if manifest.format_version > FORMAT_VERSION:
         raise InputError(f"{folder} was converted by a newer release: upgrade coevo_jax")
     return manifest
@@ -54,19 +79,89 @@ def weights_dir() -> Path:
 
 
 def ensure_converted(checkpoint: Checkpoint, say: Callable[[str], None] = lambda line: None) -> Path:
-    """The folder of the checkpoint's converted weights. It exists only once they have passed the parity check."""
+    """The folder of the checkpoint's converted weights, which have passed the parity check and are undamaged.
+
+    Nothing needs to be writable unless they must be converted.
+    """
     folder = weights_dir() / f"{checkpoint.family}-{checkpoint.revision}"
-    if folder.exists():
+    manifest = _own_manifest(folder, checkpoint)
+    if manifest and (_intact(folder, manifest) if manifest.checksums else _matches_source(folder, checkpoint, say)):
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    damaged = f"the converted weights in {folder} are damaged" if folder.exists() else None
+    with contextlib.suppress(OSError):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder.parent, os.W_OK):
+        raise InputError(
+            f"{damaged or f'{checkpoint.name} is not converted yet'}, and {folder.parent} cannot be written: "
+            "set COEVO_CACHE to a folder that can"
+        )
     with filelock.FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            say(f"Converting {checkpoint.name} for JAX; this happens once")
-            arguments = {"source": checkpoint.source, "revision": checkpoint.revision}
-            # On the CPU, where float32 means float32 and the two libraries do not compete for a card.
-            environment = {"JAX_PLATFORMS": "cpu"}
-            target = "coevo_jax.models.conversion:Converter"
-            with Child(target, arguments, title="the conversion", environment=environment) as converter:
-                error = converter.call("convert", {"folder": str(folder)})
-            say(f"Its features match PyTorch's to {error:.1e}; stored in {folder}")
+        if (manifest := _own_manifest(folder, checkpoint)) and _intact(folder, manifest):
+            return folder  # Another process has just converted it.
+        reason = f" again: {damaged}" if damaged else "; this happens once"
+        say(f"Converting {checkpoint.name} for JAX{reason}")
+        error = _ask_converter(checkpoint, "convert", folder)
+        say(f"Its features match PyTorch's to {error:.1e}; stored in {folder}")
     return folder
+
+
+def _ask_converter(checkpoint: Checkpoint, method: str, folder: Path) -> Any:
+    arguments = {"source": checkpoint.source, "revision": checkpoint.revision}
+    # On the CPU, where float32 means float32 and the two libraries do not compete for a card.
+    environment = {"JAX_PLATFORMS": "cpu"}
+    target = "coevo_jax.models.conversion:Converter"
+    with Child(target, arguments, title="the conversion", environment=environment) as converter:
+        return converter.call(method, {"folder": str(folder)})
+
+
+def _own_manifest(folder: Path, checkpoint: Checkpoint) -> Manifest | None:
+    """The folder's manifest, if it can be read and describes this checkpoint."""
+    try:
+        manifest = read_manifest(folder)
+    except DamagedError:
+        return None
+    return manifest if (manifest.family, manifest.revision) == (checkpoint.family, checkpoint.revision) else None
+
+
+def _intact(folder: Path, manifest: Manifest) -> bool:
+    """Whether it has checksums, and they hold."""
+    try:
+        return _checksums(folder, {"model.json", *manifest.checksums}) == manifest.checksums
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return False
+
+
+def _matches_source(folder: Path, checkpoint: Checkpoint, say: Callable[[str], None]) -> bool:
+    """Compare weights that have no checksums with their checkpoint. The cache remembers the bytes that passed."""
+    content = json.dumps(_checksums(folder, _files(folder)))
+    note = cache_dir() / "digests" / hashlib.sha256(content.encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        if note.is_file():
+            return True
+    say(f"Comparing the converted weights in {folder} with {checkpoint.name}, because they have no checksums")
+    if not _ask_converter(checkpoint, "matches", folder):
+        return False
+    with contextlib.suppress(OSError):  # A read-only cache only costs time.
+        write_text(note, content)
+    return True
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """The bytes are read each time, since a crash or a failing disk changes them without changing a file's dates.
+
+    CRC-32 is enough against accidents, and keeps up with the disk.
+    """
+    checksums = {}
+    for name in names:
+        crc = 0
+        with (folder / name).open("rb") as file:
+            if name == "model.json":
+                crc = zlib.crc32(json.dumps(json.load(file) | {"checksums": None}, sort_keys=True).encode())
+            while block := file.read(_BLOCK):
+                crc = zlib.crc32(block, crc)
+        checksums[name] = f"{crc:08x}"
+    return checksums

@@ -1,11 +1,13 @@
 """The ports against transformers: features, and the gradient with respect to the pixels."""
 
+import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,7 @@ from coevo_jax import checkpoints, demo, load_model, makers
 from coevo_jax.converted import ensure_converted, read_manifest, weights_dir
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.errors import InputError
-from coevo_jax.makers.features import image_features, text_vector
+from coevo_jax.makers.features import image_features, language_logits, text_vector
 from coevo_jax.models import conversion, ops, store
 from coevo_jax.models.conversion import relative_error
 from tests import tiny
@@ -51,23 +53,25 @@ def compare(model, bfloat16=True):
         print(f"bfloat16 gradient: error {error:.3f}, same sign {signs:.1%}")
         assert rough.dtype == np.float32
         assert error > 1e-4
-        return error
+        return error, signs
 
 
 @pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
 def test_tiny_models_match_transformers(model, request):
-    assert compare(request.getfixturevalue(model)) < 0.1
+    assert compare(request.getfixturevalue(model))[0] < 0.1
 
 
 @pytest.mark.slow
 def test_real_owlvit_matches_transformers():
-    compare("owlvit")
+    error, signs = compare("owlvit")
+    # The rounding depends on the CPU and on XLA's release: errors of 0.145 to 0.23 and 97.5% to 98.1% have been seen.
+    assert error < 0.3 and signs > 0.96
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", ["base", "large"])
 def test_the_true_florence2_shapes_match_transformers(shape, tmp_path):
-    assert compare(tiny.florence2(tmp_path / shape, shape=shape)) < 0.1
+    assert compare(tiny.florence2(tmp_path / shape, shape=shape))[0] < 0.1
 
 
 @pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
@@ -90,6 +94,34 @@ def test_both_layouts_convert_to_the_same_tensors_once(tiny_florence2, tmp_path)
     assert all(np.array_equal(native[name], renamed[name]) for name in native)
     assert 0 < read_manifest(folders[1]).parity < 1e-4
     assert ensure_converted(microsoft, say=pytest.fail) == folders[1]
+
+
+@pytest.mark.parametrize(("layout", "declared"), [("native", True), ("microsoft", False)])
+def test_untied_word_tables_reach_the_judge_and_the_port(tmp_path, layout, declared):
+    folder = tiny.florence2(tmp_path / "model", layout)
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    (shared,) = (name for name in tensors if name.endswith("shared.weight"))
+    names = [shared.replace("shared", f"{stack}.embed_tokens") for stack in ("encoder", "decoder")]
+    names.append("lm_head.weight" if layout == "native" else "language_model.lm_head.weight")
+    tensors |= {name: tensors[shared].roll(shift, 1) for shift, name in enumerate(names, 1)}
+    save_file(tensors, folder / "model.safetensors")
+    if declared:
+        config, untied = checkpoints.read_config(folder), {"tie_word_embeddings": False}
+        (folder / "config.json").write_text(
+            json.dumps(config | untied | {"text_config": config["text_config"] | untied})
+        )
+    converter = conversion.Converter(str(folder))
+    model, rows = converter.original.model, len(tensors[shared])
+    assert torch.equal(model.lm_head.weight[:rows], tensors[names[2]].float())
+    assert torch.equal(model.model.language_model.decoder.embed_tokens.weight[:rows], tensors[names[1]].float())
+    assert converter.convert(str(tmp_path / "converted")) < 1e-4
+    if declared:  # Greedy decoding reads the tables by itself.
+        port, pixels = store.load(tmp_path / "converted", "float32", language=True)[0], np.full((96, 96, 3), 0.5, "f")
+        prompt, start, known = np.array([0, 70, 2]), jnp.array([2, 0, 2, 2, 2]), np.arange(rows) < 261
+        said = jax.jit(lambda port: port.say(port.trunk(pixels), prompt, prompt >= 0, start, lambda _: known))(port)
+        batch = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+        logits = language_logits(converter.original, batch, prompt.tolist(), said.tolist())
+        assert said[2:].tolist() == logits[1:-1, :261].argmax(1).tolist()
 
 
 def test_a_missing_and_an_unexpected_tensor_are_refused_by_name(tiny_owlvit, tmp_path):

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
 from coevo_jax.models.layers import Attention, LayerNorm, Linear, Mlp, Tokens, apply
-from coevo_jax.models.weights import Affine, Weights
+from coevo_jax.models.weights import Affine, Floats, Weights
 
 Sequences = Float[Array, "prompts length width"]
 Memory = tuple[Array, Array]  # Keys and values.
@@ -73,13 +73,14 @@ class Stack(nnx.Module):
 
 
 class Bart(nnx.Module):
-    """The word embeddings are tied: they read the prompts and the answers, and give the logits."""
+    """`words` embeds the prompts. It also embeds the answers and gives the logits, unless those tables are untied."""
 
-    def __init__(self, weights: Weights, config: dict[str, Any]) -> None:
+    def __init__(self, weights: Weights, config: dict[str, Any], head: Floats | None = None) -> None:
         self.encoder, self.decoder = Stack(weights, config, "encoder"), Stack(weights, config, "decoder")
         self.scale = config["d_model"] ** 0.5 if config["scale_embedding"] else 1.0
-        words = weights["shared.weight"]
-        self.head = Linear(Affine(words.T, np.zeros(len(words), np.float32)), weights, exact=True)
+        self.answer_words = nnx.data(weights.get("decoder.embed_tokens.weight"))
+        table = weights["shared.weight"] if head is None else head
+        self.head = Linear(Affine(table.T, np.zeros(len(table), np.float32)), weights, exact=True)
 
     def __call__(
         self,
@@ -91,7 +92,7 @@ class Bart(nnx.Module):
     ) -> Float[Array, "prompts said words"]:
         """The logits of the token after each of `answers`. `real` is false on the prompts' padding."""
         encoded, seen = self._encode(words, image, prompts, real)
-        said = jnp.asarray(words)[answers] * self.scale
+        said = self._embed_answers(words, answers)
         return self.head(self.decoder(said, jnp.tri(said.shape[1], dtype=bool), encoded, seen))
 
     def say(
@@ -114,7 +115,7 @@ class Bart(nnx.Module):
 
         def step(carry: Any) -> Any:
             place, said, memories = carry
-            x = self.decoder.placed(jnp.asarray(words)[said[place]][None, None] * self.scale, place)
+            x = self.decoder.placed(self._embed_answers(words, said[place])[None, None], place)
             for number, layer in enumerate(layers):
                 new = zip(memories[number], layer.own.remember(x), strict=True)
                 memories[number] = tuple(kept.at[:, place].set(one[:, 0]) for kept, one in new)
@@ -127,6 +128,9 @@ class Bart(nnx.Module):
             return (place < length - 1) & ((place == 0) | (said[place] != end))
 
         return jnp.asarray(jax.lax.while_loop(goes_on, step, (0, said, [(blank, blank)] * len(layers)))[1])
+
+    def _embed_answers(self, words: ArrayLike, ids: Array) -> Array:
+        return jnp.asarray(words if self.answer_words is None else self.answer_words)[ids] * self.scale
 
     def _encode(self, words: ArrayLike, image: Tokens, prompts: Array, real: Array) -> tuple[Sequences, Array]:
         asked = jnp.asarray(words)[prompts] * self.scale

@@ -1,26 +1,32 @@
 """A makers' checkpoint to Orbax, checked against the makers' model on those very weights."""
 
+import json
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 
 from coevo_jax import makers
 from coevo_jax.checkpoints import resolve
-from coevo_jax.converted import Manifest
+from coevo_jax.converted import Manifest, read_manifest, write_manifest
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.demo import PHOTOGRAPH
 from coevo_jax.errors import InputError
 from coevo_jax.makers.features import detections, image_features, language_logits, text_vector
+from coevo_jax.makers.florence2 import PROMPT_TABLE
 from coevo_jax.models import store
 from coevo_jax.models.tokens import NameTokenizer
 
 TOLERANCE = 1e-4
 _NAME = "tv set"  # Short enough for OWL-ViT's 16 positions even at a token a letter, as with random weights.
-_TIED = ("embed_tokens.weight", "lm_head.weight")
+_NOT_ARCHITECTURE = ("dtype", "transformers_version")
+_TIED = ("decoder.embed_tokens.weight", "lm_head.weight")
+_NEVER_READ = "encoder.embed_tokens.weight"  # Florence-2 hands its encoder embeddings, not ids.
 
 
 class Converter:
@@ -54,11 +60,32 @@ class Converter:
                 config=config,
                 parity=error,
             )
-            (partial / "model.json").write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-            partial.rename(folder)
+            write_manifest(partial, manifest)
+            with tempfile.TemporaryDirectory(dir=partial.parent, ignore_cleanup_errors=True) as discarded:
+                if Path(folder).exists():  # A damaged one, which leaves in one step.
+                    Path(folder).rename(Path(discarded) / "damaged")
+                partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         return error
+
+    def matches(self, folder: str) -> bool:
+        """Whether `folder` holds this checkpoint's tensors, tokenizer and configuration, unchanged."""
+        wanted, config = tensors(self.original), json.loads(json.dumps(port_config(self.original)))
+        try:
+            manifest, stored = read_manifest(Path(folder)), store.load_tensors(Path(folder))
+            tokenizer = Tokenizer.from_file(str(Path(folder) / "tokenizer.json"))
+            store.build(manifest.family, manifest.config, stored, "float32", language=True)  # No setting is missing.
+            return (
+                stored.keys() == wanted.keys()
+                and all(np.array_equal(stored[name], wanted[name]) for name in wanted)
+                and tokenizer.to_str() == self.original.tokenizer.backend_tokenizer.to_str()
+                and _agree(manifest.config, config)
+            )
+        except MemoryError:
+            raise
+        except Exception:  # Damage shows as errors of many kinds.
+            return False
 
     def _parity(self, port: Any, tokenizer: NameTokenizer) -> float:
         """The worst error among the image's features, a name's vector and the task heads."""
@@ -98,8 +125,22 @@ def port_config(original: makers.Original) -> dict[str, Any]:
 
 
 def tensors(original: makers.Original) -> dict[str, np.ndarray]:
-    """The model's tensors, with the tied word embeddings once."""
-    return {name: values.numpy() for name, values in original.model.state_dict().items() if not name.endswith(_TIED)}
+    """The model's tensors. Of Florence-2's word tables, those that repeat the prompts' are left out."""
+    state = original.model.state_dict()
+    return {
+        name: values.numpy()
+        for name, values in state.items()
+        if not name.endswith(_NEVER_READ) and not (name.endswith(_TIED) and torch.equal(values, state[PROMPT_TABLE]))
+    }
+
+
+def _agree(stored: dict[str, Any], fresh: dict[str, Any]) -> bool:
+    """Whether the settings that both state are equal. Releases of transformers add and drop others."""
+    return all(
+        _agree(stored[key], fresh[key]) if isinstance(fresh[key], dict) else stored[key] == fresh[key]
+        for key in stored.keys() & fresh.keys()
+        if not key.startswith("_") and key not in _NOT_ARCHITECTURE and fresh[key] is not None
+    )
 
 
 def _narrow(values: np.ndarray) -> np.ndarray:

@@ -31,7 +31,8 @@ class Florence2(Encoder):
         self.projection = Linear((projector / "image_projection").affine(), weights)
         self.norm = LayerNorm(projector / "image_proj_norm")
         self.words = weights["model.language_model.shared.weight"]
-        self.language = nnx.data(Bart(weights / "model.language_model", config["text_config"]) if language else None)
+        bart, text = weights / "model.language_model", config["text_config"]
+        self.language = nnx.data(Bart(bart, text, weights.get("lm_head.weight")) if language else None)
 
     def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
         positions = self.positions if cells is None else jnp.asarray(self.positions)[cells]

@@ -1,6 +1,6 @@
 """Converted checkpoints on disk, and building a port from one.
 
-A converted checkpoint holds every tensor of the makers' model, unchanged and under transformers' names. Constants
+A converted checkpoint holds the tensors of the makers' model, unchanged and under transformers' names. Constants
 are folded when a port is built, so the stored form does not change when the ports are tuned.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from coevo_jax.checkpoints import resolve
-from coevo_jax.converted import ensure_converted, read_manifest, read_tokenizer
+from coevo_jax.converted import DamagedError, ensure_converted, read_manifest, read_tokenizer
 from coevo_jax.errors import InputError
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.florence2 import Florence2
@@ -42,9 +42,7 @@ def load_tensors(folder: Path) -> dict[str, np.ndarray]:
     except MemoryError:
         raise
     except Exception as error:  # Orbax raises plain exceptions too.
-        raise InputError(
-            f"the converted weights in {folder} are damaged: delete that folder to convert again"
-        ) from error
+        raise DamagedError(folder) from error
 
 
 def build(

@@ -50,6 +50,10 @@ class Weights:
     def __getitem__(self, name: str) -> Floats:
         return np.asarray(self.tensors[self.prefix + name], np.float32)
 
+    def get(self, name: str) -> Floats | None:
+        """A tensor that only some checkpoints have."""
+        return self[name] if self.prefix + name in self.tensors else None
+
     def count(self) -> int:
         """The numbers in all of the model's tensors."""
         return sum(tensor.size for tensor in self.tensors.values())
