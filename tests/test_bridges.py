@@ -195,9 +195,9 @@ def test_each_missing_setting_of_unifiedio2_is_named(bare, monkeypatch, tmp_path
 
 
 def test_a_failed_installation_is_not_taken_for_an_environment(bare, empty_python, tmp_path):
-    with pytest.raises(InputError, match="name one with --python"):
+    with pytest.raises(InputError, match="gone is no program"):
         setup.install_ofa(str(tmp_path / "gone"))
-    empty_python.write_text('#!/bin/sh\n[ "$1" = -c ]\n')  # It passes the version check, and makes no venv.
+    empty_python.write_text("#!/bin/sh\nexit 1\n")
     with pytest.raises(ChildError, match="venv failed"):
         setup.install_ofa(str(empty_python))
     with pytest.raises(InputError, match="no finished environment"):

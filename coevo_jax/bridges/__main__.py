@@ -1,6 +1,7 @@
 """Set up a bridge: `python -m coevo_jax.bridges ofa`."""
 
 import dataclasses
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,16 +17,7 @@ from coevo_jax.errors import ChildError, InputError
 from coevo_jax.progress import say
 from coevo_jax.runs.files import write_text
 
-OFA_PACKAGES = (
-    "modelscope==1.40.2",
-    "torch==2.13.0",
-    "transformers==4.36.0",
-    "tokenizers==0.15.2",
-    "huggingface_hub==0.36.2",
-    "numpy==1.26.4",
-)
-# These releases of tokenizers and numpy have no wheels for later Pythons.
-_FITS = "import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))"
+OFA_PACKAGES = ("modelscope==1.40.3", "torch==2.16.0", "transformers==4.57.6")
 
 
 def install_ofa(base: str) -> Environment:
@@ -35,7 +27,8 @@ def install_ofa(base: str) -> Environment:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{folder}.lock"):
         if not (note.is_file() and note.read_text() == wanted and environment.python.exists()):
-            _require_fitting(base)
+            if not shutil.which(base):
+                raise InputError(f"--python {base} is no program")
             say(f"Installing {', '.join(OFA_PACKAGES)} into {folder}")
             _run("venv", base, "--clear", folder)
             _run("pip", environment.python, "install", "--quiet", "--no-compile", *OFA_PACKAGES)
@@ -43,15 +36,6 @@ def install_ofa(base: str) -> Environment:
         environments.check(environment)
         write_text(note, wanted)
     return environment
-
-
-def _require_fitting(base: str) -> None:
-    try:
-        status = subprocess.run([base, "-c", _FITS], stdin=subprocess.DEVNULL, capture_output=True).returncode
-    except OSError:
-        status = 1
-    if status:
-        raise InputError(f"OFA's libraries need Python 3.10 to 3.12, and {base} is none: name one with --python")
 
 
 def _run(module: str, python: Path | str, *arguments: Path | str) -> None:
@@ -67,7 +51,7 @@ class Arguments:
     judge: tyro.conf.Positional[Literal["ofa", "unifiedio2"]]
     """Which one."""
     python: str | None = None
-    """For ofa: the Python, 3.10 to 3.12, to build the environment from. The default is this one."""
+    """For ofa: the Python to build the environment from. The default is this one."""
 
 
 def command(given: Arguments) -> int:

@@ -27,7 +27,7 @@ class Makers:
 
     def __init__(self) -> None:
         if not transformers.__version__.startswith("4."):
-            raise InputError(f"it has transformers {transformers.__version__}, and OFA needs 4.36")
+            raise InputError(f"it has transformers {transformers.__version__}, and OFA needs a version 4, such as 4.57")
         spec = importlib.util.find_spec(_PACKAGE[0])
         if spec is None or spec.origin is None:
             raise InputError("it lacks the package modelscope")
