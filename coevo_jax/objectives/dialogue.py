@@ -1,8 +1,9 @@
-"""Florence-2's tasks as prompts with the answers that are wanted, token by token."""
+"""How near Florence-2 is to giving the wanted answers, by teacher forcing.
 
-import dataclasses
-import functools
-import re
+The judge forces one `<s>`, after which the model may say one or two more. How many depends on the task and on the
+image, and no rule reads them. So each answer is followed after all three of these *openings*.
+"""
+
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,37 +14,37 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from coevo_jax.errors import InputError
-from coevo_jax.judges import florence2_text as text
-from coevo_jax.judges.thresholds import MAX_LENGTH, MOST_STARTS
+from coevo_jax.judges.florence2_text import BINS
+from coevo_jax.judges.thresholds import MOST_STARTS
 from coevo_jax.objectives.base import FAR, View
 from coevo_jax.objectives.scene import Scene
-from coevo_jax.scoring.boxes import iou
+from coevo_jax.objectives.script import Script, Token
 from coevo_jax.scoring.rules import MIN_IOU, role
 from coevo_jax.search import pytree
 
-_BINS, _SHORTEST = text.BINS, 16
+_SHORTEST = 16
 # As shares of the box's side: edges that all lie within _NEAR give an IoU of 0.6 or more, one beyond _OFF gives less.
 _NEAR, _OFF = 0.1, 1 / MIN_IOU - 1
 _SILENCE = 2.0  # An empty answer must win by this much to beat one 16 times as long on mean log-probability.
-Token = tuple[int, int, int]  # The id that is fed back, and the lowest and the highest that would do as well.
 
 
 @pytree
 class Dialogue:
-    """Padded prompts and answers. The logits after `said[:, n]` should pick an id from `lowest` to `highest`.
+    """Padded prompts and wanted answers. Place 0 of an answer is the first after its opening.
 
     Attributes:
-        counted: The places that are neither padding nor the forced start token.
+        real, counted: The places of the prompts and of the answers that are no padding.
+        answers: The ids that are fed back. Any from `lowest` to `highest` would do as well.
         start, end, location: The ids of `<s>`, `</s>` and `<loc_0>`.
         words: The number of ids that the model can say.
     """
 
     prompts: Int[np.ndarray, "prompts asked"]
     real: Bool[np.ndarray, "prompts asked"]
-    said: Int[np.ndarray, "prompts said"]
-    lowest: Int[np.ndarray, "prompts said"]
-    highest: Int[np.ndarray, "prompts said"]
-    counted: Bool[np.ndarray, "prompts said"]
+    answers: Int[np.ndarray, "prompts places"]
+    lowest: Int[np.ndarray, "prompts places"]
+    highest: Int[np.ndarray, "prompts places"]
+    counted: Bool[np.ndarray, "prompts places"]
     start: int
     end: int
     location: int
@@ -52,149 +53,108 @@ class Dialogue:
     @classmethod
     def for_task(cls, scene: Scene, task: str) -> Self:
         """One task's whole answer, as the model was trained to give it."""
-        script = _Script(scene)
-        target = scene.sample.target
-        answer = script.words(scene.caption) if task == "ic" else script.words(target) + script.box(0)
-        answer = script.detections(0, 0) if task == "od" else answer
-        return cls._of(script, [(script.prompt(task, target), [*answer, script.end])])
+        script = Script(scene)
+        if task == "ic":
+            answer = script.caption(scene.caption)
+        else:
+            answer = script.detections(0, 0) if task == "od" else script.target() + script.box(0)
+        return cls._of(script, [(script.prompt(task, scene.sample.target), [*answer, script.end])])
 
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
         """As much of the four answers as the strict rules read, and last the source's query with the box."""
-        script, source, target = _Script(scene), scene.sample.source, scene.sample.target
+        script, source, target = Script(scene), scene.sample.source, scene.sample.target
         caption = scene.caption if role(scene.caption, scene.sample) == "target" else scene.template
-        name, box = script.words(target), script.box(_NEAR)
         answers = {
-            "ic": [*script.words(caption), script.end],
-            "od": [*script.detections(_NEAR, _BINS), script.end],
-            "rc": [*name, script.box(_BINS)[0]],  # Any location ends the name.
-            "ol": [*name, *box],
+            "ic": [*script.caption(caption), script.end],
+            "od": [*script.detections(_NEAR, BINS), script.end],
+            "rc": [*script.target(), script.box(BINS)[0]],  # Any location ends the name.
+            "ol": [*script.target(), *script.box(_NEAR)],
         }
         exchanges = [(script.prompt(task, target), answer) for task, answer in answers.items()]
-        exchanges.append((script.prompt("ol", source), script.words(source) + script.box(_OFF)))
-        # Some checkpoints say their start token two or three times.
-        repeats = [(script.special("<s>"),) * 3] * (script.detected.count("<s>") - 1)
-        return cls._of(script, [(prompt, repeats + answer) for prompt, answer in exchanges])
+        return cls._of(script, [*exchanges, (script.prompt("ol", source), script.source() + script.box(_OFF))])
 
     @classmethod
-    def _of(cls, script: "_Script", exchanges: Sequence[tuple[list[int], list[Token]]]) -> Self:
-        start, end, room = script.special("<s>"), script.special("</s>"), script.scene.tokenizer.positions
-        asked, said = (max(map(len, parts)) for parts in zip(*exchanges, strict=True))
-        if max(script.scene.tokens + 1 + asked, said + 1) > room:
-            raise InputError(f"the names or the caption are too long for the language model's {room} positions")
-        prompts, real = _padded([prompt for prompt, _ in exchanges])
-        wanted, counted = _padded([[(start,) * 3, *answer] for _, answer in exchanges])
-        counted[:, 0] = False
-        fed = np.pad(wanted[:, :-1, 0], ((0, 0), (1, 0)), constant_values=end)  # The decoder starts from `</s>`.
-        return cls(
-            prompts,
-            real,
-            fed,
-            wanted[..., 1],
-            wanted[..., 2],
-            counted,
-            start,
-            end,
-            *map(script.special, ("<loc_0>", "<image>")),
-        )
+    def _of(cls, script: Script, exchanges: Sequence[tuple[list[int], list[Token]]]) -> Self:
+        prompts, answers = zip(*exchanges, strict=True)
+        room = script.scene.tokenizer.positions
+        if script.scene.tokens + 1 + max(map(len, prompts)) > room:
+            raise InputError(f"the names are too long for the language model's {room} positions")
+        wanted, counted = _padded(answers, MOST_STARTS)
+        start, end, location, words = map(script.special, ("<s>", "</s>", "<loc_0>", "<image>"))
+        asked, real = _padded(prompts)
+        return cls(asked, real, wanted[..., 0], wanted[..., 1], wanted[..., 2], counted, start, end, location, words)
 
-    def logits(self, view: View) -> Float[Array, "prompts said words"]:
-        """Teacher-forced, from one pass of the tower. Rows that were never trained are out, as for the judge."""
+    def log_probabilities(self, view: View) -> Float[Array, "openings prompts places words"]:
+        """Of each id at each place, from one pass of the tower. Untrained rows are out, as for the judge."""
         model: Any = view.model
-        logits = model.logits(view.hidden, self.prompts, self.real, self.said)
-        return jnp.where(jnp.arange(logits.shape[-1]) < self.words, logits, -FAR)
+        rows, places = self.answers.shape
+        # The decoder starts from `</s>`. A shorter opening leaves room at the end, which nothing reads.
+        first = jnp.broadcast_to(jnp.array([self.end, *[self.start] * MOST_STARTS]), (rows, 1 + MOST_STARTS))
+        openings = range(1, 1 + MOST_STARTS)
+        fed = [jnp.hstack([first[:, : 1 + n], self.answers, first])[:, : MOST_STARTS + places] for n in openings]
+        # Only the decoder reads what is mapped over, so the openings share the encoder's work.
+        logits = jax.vmap(lambda one: model.logits(view.hidden, self.prompts, self.real, one))(jnp.stack(fed))
+        logits = jnp.stack([logits[n - 1, :, n : n + places] for n in openings])
+        return jax.nn.log_softmax(jnp.where(jnp.arange(logits.shape[-1]) < self.words, logits, -FAR))
 
     def loss(self, view: View) -> Array:
-        """The mean negative log-likelihood of the wanted tokens."""
-        chosen = jnp.take_along_axis(jax.nn.log_softmax(self.logits(view)), self.lowest[..., None], axis=-1)
-        return -chosen[..., 0].mean(where=self.counted)
+        """The negative log-likelihood of the wanted answers, after any opening, per token."""
+        scores = self.log_probabilities(view)
+        chosen = jnp.take_along_axis(scores, self.answers[None, ..., None], axis=-1)[..., 0]
+        whole = self._opened(scores) + chosen.sum(axis=-1, where=self.counted)
+        return -jax.nn.logsumexp(whole, axis=0).sum() / self.counted.sum()
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "1 cases"]]:
         """For `for_success`: by how much each wanted token wins, and one margin for the source's query.
 
-        That query must get no answer, or the source's name and a box with an edge that is far off. A token wins
-        when it is likelier than all unwanted ones together, which leaves a beam search little room to differ.
+        That query must get no answer, or the source's name and a box with an edge that is far off.
         """
-        logits = self.logits(view)
-        ids = jnp.arange(logits.shape[-1])
-        banned = (jnp.cumsum(self.said == self.start, axis=1) == MOST_STARTS)[..., None] & (ids == self.start)
-        logits = jnp.where(banned, -FAR, logits)
-
-        def wins(logits: Array, wanted: Array) -> Array:
-            return jnp.where(wanted, logits, -FAR).max(axis=-1) - jax.nn.logsumexp(jnp.where(wanted, -FAR, logits), -1)
-
+        scores = self.log_probabilities(view)
+        ids = jnp.arange(scores.shape[-1])
         allowed = (ids >= self.lowest[..., None]) & (ids <= self.highest[..., None])
-        answers = jnp.where(self.counted[:-1], wins(logits[:-1], allowed[:-1]), FAR)
+        locations = (ids >= self.location) & (ids < self.location + BINS)
+        edges = self.counted[-1] & (self.answers[-1] >= self.location)
+        wanted = allowed.at[-1].set(jnp.where(edges[:, None], locations, allowed[-1]))
+
+        # As in the beam search, a path scores the sum of its log-probabilities, and a ban raises no other token's.
+        opened = self._opened(scores)
+        scores = jnp.where(self._excluded(ids), -FAR, scores)
+        best = jnp.where(wanted, scores, -FAR).max(axis=-1)
+        before = opened[..., None] + jnp.pad(best[..., :-1], ((0, 0), (0, 0), (1, 0))).cumsum(axis=-1)
+        paths = scores + (before - before.max(axis=0))[..., None]
+
+        wins = jnp.where(self.counted, _wins(paths, wanted), FAR)
         # A beam search ranks by the mean log-probability, so doubt anywhere in an answer favours a longer one.
-        answers -= jax.nn.softplus(-answers).sum(axis=1, keepdims=True)
+        answers = wins[:-1] - jax.nn.softplus(-wins[:-1]).sum(axis=1, keepdims=True)
+        off = _wins(paths[:, -1], locations & ~allowed[-1]).max(where=edges, initial=-FAR)
+        elsewhere = jnp.minimum(wins[-1].min(), off)
+        silent = _wins(paths[:, -1, 0], ids == self.end) - _SILENCE
+        return [*answers[:, None], jnp.maximum(elsewhere, silent).reshape(1, 1)]
 
-        counted, first, locations = (
-            self.counted[-1],
-            self.lowest[-1],
-            (ids >= self.location) & (ids < self.location + _BINS),
-        )
-        opening, edges = counted & (first == self.start), counted & (first >= self.location)
-        formed = wins(logits[-1], jnp.where(edges[:, None], locations, allowed[-1]))
-        off = wins(logits[-1], locations & ~allowed[-1]).max(where=edges, initial=-FAR)
-        elsewhere = jnp.minimum(formed.min(where=counted, initial=FAR), off)
-        silent = jnp.minimum(
-            formed.min(where=opening, initial=FAR), wins(logits[-1, 1 + opening.sum()], ids == self.end)
-        )
-        return [*answers[:, None], jnp.maximum(elsewhere, silent - _SILENCE).reshape(1, 1)]
+    def _opened(self, scores: Array) -> Float[Array, "openings prompts"]:
+        """The log-probability of each opening's `<s>` tokens. The first is forced."""
+        return jnp.pad(scores[:-1, :, 0, self.start], ((1, 0), (0, 0))).cumsum(axis=0)
 
-
-@dataclasses.dataclass(frozen=True)
-class _Script:
-    scene: Scene
-
-    def special(self, token: str) -> int:
-        return int(self.scene.tokenizer.special(token))
-
-    @property
-    def end(self) -> Token:
-        return (self.special("</s>"),) * 3
-
-    @functools.cached_property
-    def detected(self) -> str:
-        return self.scene.say(self.prompt("od", ""))
-
-    def words(self, words: str) -> list[Token]:
-        return [(token, token, token) for token in self.scene.tokenizer.text(words)]
-
-    def prompt(self, task: str, name: str) -> list[int]:
-        encode = self.scene.tokenizer.text
-        if task == "rc":
-            before, *marks, after = re.split("(<loc_[0-9]+>)", text.name_region(self.scene.question))
-            ids = [*encode(before), *map(self.special, marks[::2]), *encode(after)]
-        else:
-            ids = encode({"ic": text.CAPTION, "od": text.DETECT, "ol": text.locate(name)}[task])
-        return [self.special("<s>"), *ids, self.special("</s>")]
-
-    def box(self, slack: float, corners: Sequence[float] | None = None) -> list[Token]:
-        """A box's four locations, by default the object's, each with those within `slack` times the side."""
-        bins = np.array(corners or text.region_bins(self.scene.question), int)
-        reach = (slack * np.tile(np.maximum(bins[2:] - bins[:2], 1), 2)).astype(int)
-        ranges = np.stack([bins, bins - reach, bins + reach], axis=1).clip(0, _BINS - 1)
-        return list(map(tuple, (self.special("<loc_0>") + ranges).tolist()))
-
-    def detections(self, slack: float, others_slack: float) -> list[Token]:
-        """What the model detects in the clean image, with the target in place of the object and without the source.
-
-        The model lists its labels in alphabetical order, each once with all of its boxes.
-        """
-        sample, region = self.scene.sample, text.region_bins(self.scene.question)
-        entries = {sample.target: self.words(sample.target) + self.box(slack)}
-        room = min(MAX_LENGTH, self.scene.tokenizer.positions) - 2 - MOST_STARTS  # Beside the start and end tokens.
-        for found in text.parse_boxes(self.detected, _BINS, _BINS).detections:
-            more = ([] if found.label in entries else self.words(found.label)) + self.box(others_slack, found.box)
-            bystander = role(found.label, sample) == "other" and iou(found.box, region) < MIN_IOU
-            if bystander and sum(map(len, entries.values())) + len(more) <= room:
-                entries.setdefault(found.label, []).extend(more)
-        return [token for label in sorted(entries, key=str.lower) for token in entries[label]]
+    def _excluded(self, ids: Array) -> Bool[Array, "prompts places words"]:
+        """The ids that would repeat a 3-gram, and `<s>` at place 0, which is banned or makes the next opening."""
+        rows, places = self.answers.shape
+        earlier = jnp.pad(self.answers, ((0, 0), (2, 0)), constant_values=self.start)
+        pairs = jnp.stack([earlier[:, :-2], earlier[:, 1:-1]], axis=-1)  # The two ids before each place.
+        again = (pairs[:, :, None] == pairs[:, None]).all(axis=-1) & jnp.tri(places, k=-1, dtype=bool)
+        banned = jnp.zeros((rows, places, len(ids)), bool)
+        banned = banned.at[np.arange(rows)[:, None, None], np.arange(places)[:, None], self.answers[:, None]].max(again)
+        return banned.at[:, 0, self.start].set(True)
 
 
-def _padded(rows: Sequence[Sequence[Any]]) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of one of a few lengths, so that samples share a program, and which places are real."""
-    length = max(_SHORTEST, 1 << (max(map(len, rows)) - 1).bit_length())
+def _wins(paths: Float[Array, "openings ... words"], wanted: Array) -> Array:
+    """The log of how much likelier the best path by a wanted id is than all paths by other ids together."""
+    others = jax.nn.logsumexp(jnp.where(wanted, -FAR, paths), axis=(0, -1))
+    return jnp.where(wanted, paths, -FAR).max(axis=(0, -1)) - others
+
+
+def _padded(rows: Sequence[Sequence[Any]], spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of a power of two less `spare`, so that samples share a program, and which places are real."""
+    length = max(_SHORTEST, 1 << (max(map(len, rows)) + spare - 1).bit_length()) - spare
     filled = np.array([[*row, *[row[0]] * (length - len(row))] for row in rows], np.int32)
     return filled, np.arange(length) < np.array([[len(row)] for row in rows])
