@@ -1,6 +1,7 @@
 import dataclasses
 import types
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax.objectives import Alignment, Names
+from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Names, TaskLoss
 from coevo_jax.search import (
+    Ball,
     Batching,
     Bounds,
     De,
+    LevelStep,
     Minimise,
     Objective,
     Operator,
@@ -27,6 +30,7 @@ from coevo_jax.search import (
     initial_state,
     pytree,
     search,
+    similarity,
 )
 from tests import reference
 
@@ -280,6 +284,101 @@ def test_wrong_arguments_are_named():
         Bounds.around(4.6 * x - 2, 0.1)
     with pytest.raises(ValueError, match="8/255"):
         Bounds.around(x, 8)
+
+
+@pytest.mark.parametrize("mask", [1, box_mask()])
+def test_a_ball_bounds_the_length_of_the_whole_candidate(mask):
+    ball = Ball(jnp.full(SHAPE, 0.2) * mask)
+    result = search(KEY, Minimise(lambda delta: -delta.sum()), ball, steps=3)
+    free = np.broadcast_to(mask, SHAPE)
+    assert np.linalg.norm(result.delta) == pytest.approx(0.2, rel=1e-5)
+    assert not (result.delta * (1 - free)).any()
+    np.testing.assert_allclose(ball.project(np.ones((2, *SHAPE))), [0.2 * free / np.sqrt(free.sum())] * 2, rtol=1e-5)
+
+
+GREY = np.full(SHAPE, 0.5, np.float32)
+
+
+def searched(**given):
+    return search(KEY, **{"objective": Minimise(jnp.sum), "constraint": Bounds.around(GREY, 0.1), "steps": 1} | given)
+
+
+WRONG = [
+    (lambda: TaskLoss("RC"), "one of 'ic', 'od', 'rc', 'ol', not 'RC'"),
+    (lambda: Ball(0.2), r"jnp.full\(pixels.shape, 0.2\)"),
+    (lambda: Ball(jnp.float32(0.2)), "over a candidate's shape"),
+    (lambda: Ball(jnp.array([0.1, 0.2])), "repeat one number"),
+    (lambda: Ball(-GREY), r"Ball.radius must be a finite number in \[0, inf\]"),
+    (lambda: Ball(np.ones(3, int)), "a float array"),
+    (lambda: Bounds(0.1, -0.1, 0.1), "Bounds.around"),
+    (lambda: Bounds(GREY, GREY, -GREY), "lower must not be above"),
+    (lambda: Bounds.around(GREY, -0.1), "epsilon must lie"),
+    (lambda: Bounds.around(GREY, np.nan), "epsilon must lie"),
+    (lambda: Bounds.around(GREY, 0.1, 255 * box_mask()), "only 0 and 1"),
+    (lambda: Bounds.around(GREY, 0.1, -box_mask()), "only 0 and 1"),
+    (lambda: Batching(0), "chunk must be at least 1"),
+    (lambda: Batching(1.5), "chunk must be a whole number"),
+    (lambda: Batching(mesh=2), "a Mesh or None"),
+    (lambda: Strategy(population=0), "population must be at least 1"),
+    (lambda: Strategy(population=True), "population must be a whole number"),
+    (lambda: Strategy(noise=8), "Strategy.noise"),
+    (lambda: Strategy().passes(-1), "steps must be at least 0"),
+    (lambda: SignStep(-0.25), "SignStep.size"),
+    (lambda: SignStep("1/4"), "size must be a number, not '1/4'"),
+    (lambda: SignStep(momentum=np.nan), "SignStep.momentum"),
+    (lambda: SignStep(stabiliser=0), "stabiliser must be above 0"),
+    (lambda: LevelStep(0), "steps must be above 0"),
+    (lambda: LevelStep(10, decay=-1), "LevelStep.decay"),
+    (lambda: Rcga(None), "mutation must be a number"),
+    (lambda: De(crossover=90), "De.crossover"),
+    (lambda: Pso(own_pull=-1), "Pso.own_pull"),
+    (lambda: TextEvolution(radius=-1), "TextEvolution.radius"),
+    (lambda: TextEvolution(steps=-1), "steps must be at least 0"),
+    (lambda: TextEvolution(population=2)(KEY, *np.ones((3, 8))), "population must be at least 3"),
+    (lambda: TextEvolution()(KEY, *np.ones((3, 1, 8))), "shape"),
+    (lambda: similarity(np.ones(8), np.ones((8, 1))), "shape"),
+    (lambda: Minimise(jnp.sum, GREY), "arguments must be a tuple"),
+    (lambda: Minimise(1.0), "must be a function"),
+    (lambda: Alignment(-0.2), "Alignment.weight"),
+    (lambda: Alignment(text=False), "a TextEvolution or None"),
+    (lambda: Craft(-1), "Craft.margin"),
+    (lambda: Joint(sharpness=0), "sharpness must be above 0"),
+    (lambda: Joint(attention=35), "Joint.attention"),
+    (lambda: Lora(weight=-1), "Lora.weight"),
+    (lambda: Lora(share=81), "Lora.share"),
+    (lambda: searched(steps=-1), "steps must be at least 0"),
+    (lambda: searched(steps=2.5), "steps must be a whole number"),
+    (lambda: searched(batching=4), "must be a Batching"),
+    (lambda: searched(strategy=100), "must be a Strategy"),
+    (lambda: searched(strategy=Strategy(step=0.1)), "must be a StepRule"),
+    (lambda: searched(strategy=Strategy(operator=SignStep())), "must be an Operator or None"),
+    (lambda: searched(constraint=0.1), "must be a Constraint"),
+    (lambda: searched(objective=Craft()), "must be an Objective"),
+]
+
+
+@pytest.mark.parametrize(("use", "message"), WRONG)
+def test_wrong_use_is_refused(use, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        use()
+
+
+@pytest.mark.parametrize("leaf", [None, "text", -1, object()])
+def test_jax_may_rebuild_a_checked_part_with_any_leaves(leaf):
+    parts = Strategy(), Bounds.around(GREY, 0.1), Ball(GREY), Joint(), Lora()
+    rebuilt = jax.tree.map(lambda _: leaf, parts)
+    assert rebuilt[0].step.size is rebuilt[2].radius is rebuilt[4].text.beta is leaf
+
+
+def test_settings_may_be_traced_and_changing_one_compiles_nothing():
+    @jax.jit
+    @chex.assert_max_traces(n=1)
+    def length(radius, step):
+        strategy = Strategy(1, dataclasses.replace(step, momentum=radius), None, noise=0)
+        return jnp.linalg.norm(searched(constraint=Ball(jnp.full(SHAPE, radius)), strategy=strategy).delta)
+
+    assert float(length(0.1, SignStep(0.5))) == pytest.approx(0.1, rel=1e-5)
+    assert float(length(0.3, SignStep(0.7))) == pytest.approx(0.3, rel=1e-5)
 
 
 @pytree

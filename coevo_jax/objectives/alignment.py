@@ -1,5 +1,6 @@
 """Losses on pooled image tokens: the paper's (Eq. 12), and those of the baselines that need no task."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -9,7 +10,7 @@ from jaxtyping import Bool, Float
 from coevo_jax.errors import InputError
 from coevo_jax.objectives.base import Loss, Names, Vector, View
 from coevo_jax.objectives.scene import Scene
-from coevo_jax.search import TextEvolution, pytree, similarity
+from coevo_jax.search import TextEvolution, checks, pytree, ranges, similarity
 
 
 @pytree
@@ -28,6 +29,10 @@ class Alignment(Loss):
     text: TextEvolution | None = TextEvolution()
     box_only: ClassVar[bool] = True
 
+    def __check_init__(self) -> None:
+        ranges.within(self, "weight")
+        checks.instance("Alignment.text", self.text, Callable | None, "a TextEvolution or None")
+
     def prepare(self, key: Array, goal: Names, clean: View) -> Guidance:
         negatives = goal.source[None] if self.text is None else self.text(key, goal.source, goal.target, clean.pooled)
         return Guidance(goal.target, negatives)
@@ -43,6 +48,9 @@ class Craft(Loss):
 
     margin: float = 0.9
     box_only: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        ranges.within(self, "margin")
 
     def __call__(self, view: View, goal: Names) -> Array:
         pooled = view.pooled

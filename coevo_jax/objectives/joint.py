@@ -13,7 +13,7 @@ from coevo_jax.objectives.detector import Queries
 from coevo_jax.objectives.dialogue import Dialogue
 from coevo_jax.objectives.scene import Scene
 from coevo_jax.objectives.tasks import require_heads
-from coevo_jax.search import pytree
+from coevo_jax.search import pytree, ranges
 
 _SAFETY = 0.01  # Far above the difference between the port's logits and the judge's.
 
@@ -42,6 +42,11 @@ class Joint(Loss):
     fade: float = 0.8
     stops: ClassVar[bool] = True
     language: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        ranges.within(self, "aim")
+        ranges.positive(self, "sharpness", "box_weight")
+        ranges.within(self, "attention", "mlp", "fade", most=1)
 
     def require(self, family: str) -> None:
         require_heads(family)

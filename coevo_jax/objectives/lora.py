@@ -14,7 +14,7 @@ from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.layers import Attention, Linear, copied, parts
 from coevo_jax.objectives.alignment import Alignment, Guidance
 from coevo_jax.objectives.base import Look
-from coevo_jax.search import pytree, static
+from coevo_jax.search import pytree, ranges, static
 
 
 @pytree
@@ -31,6 +31,11 @@ class Lora(Alignment):
 
     share: float = static(default=0.0081)
     rate: float = 1e-4
+
+    def __check_init__(self) -> None:
+        super().__check_init__()
+        ranges.within(self, "share", most=1)
+        ranges.within(self, "rate")
 
     def require(self, family: str) -> None:
         if family == "own":

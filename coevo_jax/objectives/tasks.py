@@ -9,6 +9,7 @@ from coevo_jax.objectives.base import Loss, View
 from coevo_jax.objectives.detector import Detections, Queries
 from coevo_jax.objectives.dialogue import Dialogue
 from coevo_jax.objectives.scene import Scene
+from coevo_jax.scoring.rules import TASKS
 from coevo_jax.search import pytree, static
 
 
@@ -18,6 +19,10 @@ class TaskLoss(Loss):
 
     task: str = static()
     language: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        if self.task not in TASKS:
+            raise ValueError(f"TaskLoss.task must be one of {', '.join(map(repr, TASKS))}, not {self.task!r}")
 
     @property
     def extra_passes(self) -> int:

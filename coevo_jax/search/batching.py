@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from coevo_jax.search import checks, ranges
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Batching:
 
     chunk: int | None = None
     mesh: Mesh | None = None
+
+    def __post_init__(self) -> None:
+        if self.chunk is not None:
+            ranges.whole("Batching.chunk", self.chunk, 1)
+        checks.instance("Batching.mesh", self.mesh, Mesh | None, "a Mesh or None")
 
     def map(self, function: Callable[[Any, Array], Any], shared: Any, candidates: Array) -> Any:
         """Stack `function(shared, candidate)` over the candidates."""

@@ -1,10 +1,13 @@
 """Checks on the parts that users write. They run while the search is traced, and name the part at fault."""
 
+import contextlib
 import sysconfig
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -36,9 +39,24 @@ def name_of(part: Any) -> str:
     return str(getattr(part, "__qualname__", type(part).__name__))
 
 
-def described(value: Any) -> str:
-    """A tree's arrays as their types and shapes."""
-    return str(jax.tree.map(_spec, value)).replace("'", "")
+def described(value: Any, skipped: int = 0) -> str:
+    """A tree's arrays as their types and shapes, without the first `skipped` axes."""
+    return str(jax.tree.map(lambda leaf: _spec(leaf, skipped), value)).replace("'", "")
+
+
+@contextlib.contextmanager
+def must_give(part: Any, wanted: str, given: Any, skipped: int = 0) -> Iterator[None]:
+    """Turn the failure of chex's assertions about `given`, or of making arrays of it, into a PartError."""
+    try:
+        yield
+    except (AssertionError, TypeError, ValueError):
+        raise PartError(f"{name_of(part)} must give {wanted}, not {described(given, skipped)}") from None
+
+
+def instance(name: str, value: Any, kind: Any, wanted: str) -> None:
+    """Require an argument of a type."""
+    if not isinstance(value, kind):
+        raise PartError(f"{name} must be {wanted}, not {name_of(value)}")
 
 
 def pytrees(*parts: Any) -> None:
@@ -58,8 +76,8 @@ def pytrees(*parts: Any) -> None:
 
 def floats(part: Any, state: Any) -> Any:
     """Require a state that can be differentiated."""
-    if not all(map(_is_float, jax.tree.leaves(state))):
-        raise PartError(f"{name_of(part)} must give a state of float arrays, not {described(state)}")
+    with must_give(part, "a state of float arrays", state):
+        chex.assert_type(jax.tree.leaves(_as_arrays(state)), float)
     return state
 
 
@@ -71,9 +89,11 @@ def arrays(part: Any, what: str, value: Any) -> None:
 
 def scalar(part: Any, what: str, value: Any) -> Array:
     """Require one floating-point number."""
-    if not (_is_float(value) and jnp.shape(value) == ()):
-        raise PartError(f"{name_of(part)} must give {what} as one float, not {described(value)}")
-    return jnp.asarray(value)
+    with must_give(part, f"{what} as one float", value):
+        array = jnp.asarray(value)
+        chex.assert_rank(array, 0)
+        chex.assert_type(array, float)
+    return array
 
 
 def loss_and_fitness(part: Any, result: Any) -> tuple[Array, Array]:
@@ -85,20 +105,19 @@ def loss_and_fitness(part: Any, result: Any) -> tuple[Array, Array]:
 
 def same_arrays(part: Any, what: str, given: Any, wanted: Any, *, batched: bool = False) -> None:
     """Require the structure, shapes and types of `wanted`. A `batched` part saw no leading axis."""
-    specs = [jax.tree.map(lambda leaf: _spec(leaf, int(batched)), tree) for tree in (given, wanted)]
-    if jax.tree.flatten(specs[0]) != jax.tree.flatten(specs[1]):
-        raise PartError(f"{name_of(part)} must give {what} as {specs[1]}, not {specs[0]}".replace("'", ""))
+    with must_give(part, f"{what} as {described(wanted, batched)}", given, batched):
+        chex.assert_trees_all_equal_shapes_and_dtypes(_as_arrays(given), _as_arrays(wanted))
+
+
+def _as_arrays(tree: Any) -> Any:
+    return jax.tree.map(jnp.asarray, tree)
 
 
 def _is_array(leaf: Any) -> bool:
     return isinstance(leaf, int | float) or (hasattr(leaf, "dtype") and hasattr(leaf, "shape"))
 
 
-def _is_float(leaf: Any) -> bool:
-    return _is_array(leaf) and jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-
-
-def _spec(leaf: Any, skipped: int = 0) -> str:
+def _spec(leaf: Any, skipped: int) -> str:
     if not _is_array(leaf):
         return type(leaf).__name__
     dtype = leaf.dtype if isinstance(leaf, Array) else jnp.result_type(leaf)

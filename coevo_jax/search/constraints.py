@@ -1,16 +1,17 @@
 """The sets that candidates must stay in."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from coevo_jax.search import ranges
 from coevo_jax.search.trees import pytree
 
 
+@runtime_checkable
 class Constraint(Protocol):
     """A feasible set around zero."""
 
@@ -30,15 +31,22 @@ class Bounds:
     lower: Array
     upper: Array
 
+    def __check_init__(self) -> None:
+        _require_radius(self, "Bounds.around(pixels, epsilon) makes one")
+        if ranges.fails(np.less_equal, self.lower, self.upper):
+            raise ValueError("Bounds.lower must not be above Bounds.upper")
+
     @classmethod
     def around(cls, pixels: ArrayLike, epsilon: ArrayLike, mask: ArrayLike = 1) -> "Bounds":
         """Changes of at most `epsilon` where `mask` is 1 that keep `pixels` inside [0, 1]."""
         if not jnp.issubdtype(jnp.result_type(pixels), jnp.floating):
             raise TypeError(f"pixels must be floats in [0, 1], not {jnp.result_type(pixels)}: divide bytes by 255")
-        if _known_outside_unit_range(pixels):
+        if ranges.fails(_in_unit_range, pixels):
             raise ValueError("pixels must lie in [0, 1]: neither normalised nor in [0, 255]")
-        if _known_outside_unit_range(epsilon):
+        if ranges.fails(_in_unit_range, epsilon):
             raise ValueError("epsilon must lie in [0, 1]: 8 grey levels are 8/255")
+        if ranges.fails(lambda mask: (mask == 0) | (mask == 1), mask):
+            raise ValueError("the mask must hold only 0 and 1. For a budget that varies, give epsilon as an array")
         pixels = jnp.asarray(pixels)
         pixels = pixels.astype(jnp.promote_types(pixels.dtype, jnp.float32))  # Half precision loses small steps.
         radius = jnp.broadcast_to(jnp.multiply(epsilon, mask), pixels.shape).astype(pixels.dtype)
@@ -51,16 +59,32 @@ class Bounds:
 
 @pytree
 class Ball:
-    """Vectors no longer than the radius, which `radius` repeats for each coordinate."""
+    """Candidates whose L2 norm, over all their axes, is at most the radius. It knows no pixel range.
+
+    `radius` has one candidate's shape, as in `jnp.full(pixels.shape, 0.2)`. It may be 0 where nothing may change.
+    """
 
     radius: Array
 
+    def __check_init__(self) -> None:
+        advice = "Ball(jnp.full(pixels.shape, 0.2)) has the radius 0.2"
+        _require_radius(self, advice)
+        if not self.radius.ndim or ranges.fails(lambda radius: (radius == 0) | (radius == radius.max()), self.radius):
+            raise ValueError(f"Ball.radius must repeat one number over a candidate's shape: {advice}")
+
     def project(self, candidates: Array) -> Array:
         """The projection of Eqs. 2, 6 and 7."""
-        length = jnp.linalg.norm(candidates, axis=-1, keepdims=True)
+        candidates = jnp.where(self.radius > 0, candidates, 0)
+        length = jnp.linalg.vector_norm(candidates, axis=tuple(range(-self.radius.ndim, 0)), keepdims=True)
         return jnp.where(length > self.radius, candidates * self.radius / length, candidates)
 
 
-def _known_outside_unit_range(values: ArrayLike) -> bool:
-    """Under a transformation the values are not known, and pass."""
-    return not isinstance(values, jax.core.Tracer) and not 0 <= np.min(values) <= np.max(values) <= 1
+def _require_radius(constraint: Constraint, advice: str) -> None:
+    radius = constraint.radius
+    if not (isinstance(radius, np.ndarray | Array) and jnp.issubdtype(radius.dtype, jnp.floating)):
+        raise TypeError(f"{type(constraint).__name__}.radius must be a float array in a candidate's shape: {advice}")
+    ranges.within(constraint, "radius")
+
+
+def _in_unit_range(values: np.ndarray) -> np.ndarray:
+    return (values >= 0) & (values <= 1)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from coevo_jax.search import checks
+from coevo_jax.search import checks, ranges
 from coevo_jax.search.batching import Batching
 from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.objective import Objective
@@ -34,8 +34,13 @@ class Strategy:
     operator: Operator | None = Rcga()
     noise: float = 1.0
 
+    def __check_init__(self) -> None:
+        ranges.whole("Strategy.population", self.population, 1)
+        ranges.within(self, "noise", most=1)
+
     def passes(self, steps: int) -> int:
         """Forward and backward runs of the objective in a search of `steps` generations."""
+        ranges.whole("steps", steps, 0)
         return self.population * ((2 if self.operator is None else 3) * steps + 1)
 
 
@@ -70,6 +75,10 @@ def initial_state(
 ) -> State:
     """Eqs. 9 and 10, around `start`."""
     operator = strategy.operator
+    checks.instance("the objective", objective, Objective, "an Objective, such as Minimise(function)")
+    checks.instance("the constraint", constraint, Constraint, "a Constraint, such as Bounds.around(pixels, epsilon)")
+    checks.instance("Strategy.step", strategy.step, Callable, "a StepRule")
+    checks.instance("Strategy.operator", operator, Operator | None, "an Operator or None")
     smallest = 1 if operator is None else operator.smallest_population
     if strategy.population < smallest:
         raise ValueError(f"the population must be at least {smallest}, not {strategy.population}")
@@ -107,6 +116,8 @@ def advance(
     Give `lanes` under a `vmap` over states that are at different turns. Nothing can be skipped there, and `lax.cond`
     would copy the objective's weights for each lane.
     """
+    ranges.whole("steps", steps, 0)
+    ranges.whole("length", length, 0)
     branch: Callable[..., Any] = _select if lanes else jax.lax.cond
 
     def descend(state: State, enough: ArrayLike | None = None) -> tuple[State, Scored]:
@@ -177,6 +188,9 @@ def search(
     batching: Batching = Batching(),  # noqa: B008
 ) -> Result:
     """A whole image-side search as one compiled program. It works under your own `jit` and `vmap`."""
+    checks.instance("the strategy", strategy, Strategy, "a Strategy")
+    checks.instance("batching", batching, Batching, "a Batching")
+    ranges.whole("steps", steps, 0)
     checks.pytrees(objective, constraint, strategy.step, strategy.operator)
     return _search(key, objective, constraint, strategy, steps, batching)
 

@@ -40,6 +40,10 @@ class Minimise(Objective):
     function: Callable[..., Array] = static()
     arguments: tuple[Any, ...] = ()
 
+    def __check_init__(self) -> None:
+        checks.instance("Minimise.function", self.function, Callable, "a function")
+        checks.instance("Minimise.arguments", self.arguments, tuple | list, "a tuple, such as (pixels,)")
+
     def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
         loss = self.function(delta, *self.arguments)
         return checks.scalar(self, "the loss", loss), -loss

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from coevo_jax.search import ranges
 from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.population import Population, Scored, per_candidate, uniform
 from coevo_jax.search.trees import pytree, take
@@ -41,6 +42,9 @@ class Rcga(Operator):
 
     mutation: float = 0.1
     smallest_population: ClassVar[int] = 3
+
+    def __check_init__(self) -> None:
+        ranges.within(self, "mutation")
 
     def __call__(
         self, key: Array, before: Scored, after: Scored, memory: Any, constraint: Constraint
@@ -88,6 +92,10 @@ class De(Operator):
     crossover: float = 0.9
     smallest_population: ClassVar[int] = 4
 
+    def __check_init__(self) -> None:
+        ranges.within(self, "weight")
+        ranges.within(self, "crossover", most=1)
+
     def init(self, population: Population) -> Scored:
         return _unmeasured(population)
 
@@ -121,6 +129,9 @@ class Pso(Operator):
     own_pull: float = 1.5
     swarm_pull: float = 1.5
     smallest_population: ClassVar[int] = 2
+
+    def __check_init__(self) -> None:
+        ranges.within(self, "inertia", "own_pull", "swarm_pull")
 
     def init(self, population: Population) -> tuple[Array, Scored]:
         # Only the places matter, so the remembered momenta are empty.

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from coevo_jax.search import ranges
 from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.population import Population
 from coevo_jax.search.trees import pytree
@@ -33,6 +34,10 @@ class SignStep:
     momentum: float = 0.9
     final: float = 0.1
     stabiliser: float = 1e-12
+
+    def __check_init__(self) -> None:
+        ranges.within(self, "size", "momentum", "final")
+        ranges.positive(self, "stabiliser")
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
         # The mean runs over the coordinates that may change, so padding does not enter it.
@@ -63,6 +68,11 @@ class LevelStep:
     decay: float = 0.3
     least: float = 0.1
     momentum: float = 0.7
+
+    def __check_init__(self) -> None:
+        ranges.positive(self, "steps")
+        ranges.within(self, "first", "decay", "momentum")
+        ranges.within(self, "least", most=1)
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
         share = jnp.minimum(1, self.first / 255 / constraint.radius.max()) / (1 + self.decay * progress * self.steps)

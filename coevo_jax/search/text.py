@@ -1,11 +1,13 @@
 """Text-side evolution: hard negatives near the source's embedding (Eqs. 2-8)."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jaxtyping import Float
 
+from coevo_jax.search import ranges
 from coevo_jax.search.constraints import Ball
 from coevo_jax.search.operators import Rcga
 from coevo_jax.search.population import Population, random_population, scored
@@ -16,6 +18,7 @@ Vector = Float[Array, " width"]
 
 def similarity(a: Array, b: Array) -> Array:
     """The paper's `sim`: the cosine along the last axis."""
+    chex.assert_equal_shape_suffix([a, b], 1, exception_type=TypeError)
     return optax.cosine_similarity(*jnp.broadcast_arrays(a, b), epsilon=1e-24)
 
 
@@ -37,8 +40,15 @@ class TextEvolution:
     mutation: float = 0.1
     beta: float = 0.1
 
+    def __check_init__(self) -> None:
+        ranges.whole("TextEvolution.population", self.population, 1)
+        ranges.whole("TextEvolution.steps", self.steps, 0)
+        ranges.within(self, "radius", "mutation", "beta")
+
     def __call__(self, key: Array, source: Vector, target: Vector, clean: Vector) -> Float[Array, "population width"]:
         """The negatives, given the two names' embeddings and the clean object's pooled feature (Eq. 1)."""
+        ranges.whole("TextEvolution.population", self.population, Rcga.smallest_population)
+        chex.assert_shape([source, target, clean], (len(source),), exception_type=TypeError)
         ball, operator = Ball(jnp.full_like(source, self.radius)), Rcga(self.mutation)
         baseline = similarity(clean, source)
 
