@@ -55,7 +55,9 @@ def evaluate(work, name, model, **variables):
     save_png(work / "a.png", pixels)
     save_png(work / "theirs" / "a.png", resize(np.invert(pixels), 96, 96))
     (work / "set.csv").write_text("image,x,y,width,height,source,target\na.png,16,12,64,48,cat,hot dog\n")
-    evaluate_images(work / "theirs", work / "set.csv", work / "run", "none", quiet=True)
+    evaluate_images(
+        work / "theirs", work / "set.csv", work / "run", "none", epsilon="255/255", region="whole", quiet=True
+    )
     folder = RunFolder(work / "run")
     folder.info.model = ModelInfo(name="owlvit", source="searched", revision="0")
     folder.save_info()
