@@ -1,15 +1,17 @@
 """Where converted weights are kept, checking them, and converting on first use. Imports neither JAX nor PyTorch."""
 
+import atexit
 import contextlib
+import functools
 import hashlib
 import json
 import os
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import filelock
 from pydantic import BaseModel
 
 from coevo_jax.checkpoints import Checkpoint, Family, cache_dir
@@ -17,6 +19,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.processes.parent import Child
 from coevo_jax.runs.files import write_text
+from coevo_jax.runs.locks import locked
 
 FORMAT_VERSION = 1
 _BLOCK = 1 << 20
@@ -79,10 +82,7 @@ def weights_dir() -> Path:
 
 
 def ensure_converted(checkpoint: Checkpoint, say: Callable[[str], None] = lambda line: None) -> Path:
-    """The folder of the checkpoint's converted weights, which have passed the parity check and are undamaged.
-
-    Nothing needs to be writable unless they must be converted.
-    """
+    """The folder of the checkpoint's converted weights, which have passed the parity check and are undamaged."""
     folder = weights_dir() / f"{checkpoint.family}-{checkpoint.revision}"
     manifest = _own_manifest(folder, checkpoint)
     if manifest and (_intact(folder, manifest) if manifest.checksums else _matches_source(folder, checkpoint, say)):
@@ -91,17 +91,23 @@ def ensure_converted(checkpoint: Checkpoint, say: Callable[[str], None] = lambda
     with contextlib.suppress(OSError):
         folder.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(folder.parent, os.W_OK):
-        raise InputError(
-            f"{damaged or f'{checkpoint.name} is not converted yet'}, and {folder.parent} cannot be written: "
-            "set COEVO_CACHE to a folder that can"
-        )
-    with filelock.FileLock(f"{folder}.lock"):
+        say(f"{folder.parent} cannot be written, so each start converts again. To keep the result, set COEVO_CACHE")
+        folder = Path(_temporary_folder().name) / folder.name
+    with locked(Path(f"{folder}.lock"), wait=True):
         if (manifest := _own_manifest(folder, checkpoint)) and _intact(folder, manifest):
             return folder  # Another process has just converted it.
         reason = f" again: {damaged}" if damaged else "; this happens once"
         say(f"Converting {checkpoint.name} for JAX{reason}")
         error = _ask_converter(checkpoint, "convert", folder)
         say(f"Its features match PyTorch's to {error:.1e}; stored in {folder}")
+    return folder
+
+
+@functools.cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """One that lasts until this process ends."""
+    folder = tempfile.TemporaryDirectory(prefix="coevo_jax-")
+    atexit.register(folder.cleanup)
     return folder
 
 

@@ -9,7 +9,6 @@ import pytest
 from coevo_jax import converted
 from coevo_jax.checkpoints import resolve
 from coevo_jax.converted import ensure_converted, read_manifest
-from coevo_jax.errors import InputError
 from coevo_jax.models.conversion import Converter
 
 
@@ -89,8 +88,11 @@ def test_read_only_folders_stop_only_a_conversion(stored, monkeypatch):
     assert ensure_converted(checkpoint) == folder
     assert list(folder.parent.iterdir()) == [folder]
     zero_tensors(folder)
-    with pytest.raises(InputError, match=r"are damaged.*cannot be written: set COEVO_CACHE"):
-        ensure_converted(checkpoint)
+    monkeypatch.setattr(converted, "_ask_converter", lambda *arguments: asked.append(arguments[1:]) or 0)
+    asked, said = [], []
+    elsewhere = ensure_converted(checkpoint, said.append)
+    assert asked[-1] == ("convert", elsewhere) and not elsewhere.is_relative_to(folder.parent)
+    assert any("cannot be written" in line for line in said)
 
 
 def test_converting_again_replaces_the_damaged_folder(whole, tmp_path):

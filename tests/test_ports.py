@@ -13,9 +13,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from coevo_jax import checkpoints, demo, load_model, makers
+from coevo_jax import checkpoints, load_model, makers
+from coevo_jax.benchmark.parity import parity
 from coevo_jax.converted import ensure_converted, read_manifest, weights_dir
-from coevo_jax.data.images import load_image, resize
 from coevo_jax.errors import InputError
 from coevo_jax.makers.features import image_features, language_logits, text_vector
 from coevo_jax.models import conversion, ops, store
@@ -23,37 +23,12 @@ from coevo_jax.models.conversion import relative_error
 from tests import tiny
 
 
-@jax.jit
-def features_and_gradient(port, pixels, direction, cells=None):
-    features, backward = jax.vjp(lambda pixels: port(pixels, cells), pixels)
-    return features, backward(direction)[0]
-
-
-def compare(model, bfloat16=True):
+def compare(model):
     """Require 1e-4 in float32, and return how the bfloat16 gradient compares with that one."""
-    checkpoint = checkpoints.resolve(str(model))
-    original = makers.load(checkpoint)
-    pixels = resize(load_image(demo.PHOTOGRAPH), original.size, original.size).astype(np.float32) / 255
-    leaf = torch.from_numpy(pixels).requires_grad_()
-    features = image_features(original, leaf.permute(2, 0, 1)[None])[0]
-    direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
-    (gradient,) = torch.autograd.grad(features, leaf, direction)
-
-    def ours(precision):
-        port = store.build(checkpoint.family, conversion.port_config(original), conversion.tensors(original), precision)
-        return [np.asarray(part) for part in features_and_gradient(port, pixels, direction.numpy())]
-
-    exact = ours("float32")
-    errors = relative_error(exact[0], features.detach()), relative_error(exact[1], gradient)
-    print(f"\n{checkpoint.name}: features {errors[0]:.1e}, gradient {errors[1]:.1e}")
-    assert max(errors) < 1e-4
-    if bfloat16:
-        rough = ours("bfloat16")[1]
-        error, signs = relative_error(rough, exact[1]), np.mean(np.sign(rough) == np.sign(exact[1]))
-        print(f"bfloat16 gradient: error {error:.3f}, same sign {signs:.1%}")
-        assert rough.dtype == np.float32
-        assert error > 1e-4
-        return error, signs
+    found = parity(checkpoints.resolve(str(model)))
+    print(f"\n{model}:", ", ".join(f"{name} {value:.3g}" for name, value in found.items()))
+    assert found["features"] < 1e-4 and found["gradient"] < 1e-4 < found["bfloat16_gradient"]
+    return found["bfloat16_gradient"], found["bfloat16_same_sign"]
 
 
 @pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])

@@ -129,3 +129,10 @@ def test_other_weights_are_a_transfer(tmp_path):
     assert not any(
         judge.transfer_from for judge in summarise(run(tmp_path / "b", finished, model=None)).judges.values()
     )
+
+
+def test_a_stored_pair_of_synonyms_is_left_out(tmp_path):
+    pair = record(sample("old", "motorbike", "motorcycle"), ALL)
+    summary = summarise(run(tmp_path / "run", [pair, *records("")]))
+    rate = summary.judges["model"].rates["strict"]["changed"]["all_tasks"]
+    assert (summary.skipped, rate.samples, rate.value) == (1, 1, 0)

@@ -127,7 +127,7 @@ def test_without_flock_a_living_holder_refuses_and_a_dead_one_is_taken_over(tmp_
 
 
 CACHED = """
-import os, pathlib, jax, jax.numpy as jnp
+import os, pathlib, jax, numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 from coevo_jax.engine.cache import use_compilation_cache
 
@@ -136,7 +136,7 @@ jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.ends
 
 def from_cache():
     jax.clear_caches(), hits.clear()
-    assert jax.jit(lambda x: x * 3)(2.0) == 6
+    assert jax.jit(lambda x: x * 3)(np.float32(2)).item() == 6
     return any(hits)
 
 use_compilation_cache()

@@ -1,6 +1,7 @@
 """Check a device before trusting it with a long run: `scripts/check-accelerator`."""
 
 import dataclasses
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from coevo_jax.runs.records import versions
 
 # The model for the checks that need `joint`, which is quick to compile on OWL-ViT, and the one for all others.
 _MODELS = {"small": ("small-owlvit", "small-florence2"), "full": ("owlvit", "florence2-base")}
+_SAME_FITNESS = {"float32": 1e-4, "bfloat16": 1e-2}  # Two programs for the same sums may round differently.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,10 +48,11 @@ def command(given: Arguments) -> int:
     size = given.size if given.size != "auto" else "small" if hardware["platform"] == "cpu" else "full"
     detector, florence = map(random_checkpoint, _MODELS[size])
     results: dict[str, Any] = {"size": size, "hardware": hardware, "versions": versions(), "passed": False}
+    first_image = functools.cache(lambda model: _ask(model, "image", chunk=None))
     checks: dict[str, tuple[Checkpoint, Callable[[Checkpoint], dict[str, Any]]]] = {
-        "parity": (florence, lambda model: _ask(model, "parity")),
-        "repeatability": (florence, _repeatability),
-        "chunk": (florence, lambda model: _ask(model, "chunk")),
+        "parity": (florence, _parity),
+        "repeatability": (florence, lambda model: _repeatability(first_image(model), _ask(model, "image", chunk=None))),
+        "chunk": (florence, lambda model: _chunk(first_image(model), _ask(model, "image", chunk=1))),
         "batches": (detector, lambda model: _ask(model, "batches")),
         "bench": (florence, lambda model: _bench(model, given.peer)),
     }
@@ -63,27 +66,37 @@ def command(given: Arguments) -> int:
         results[name] = found | {"model": model.name, "seconds": time.perf_counter() - began}
         results["passed"] = all(results.get(one, {}).get("passed") for one in checks)
         write_text(given.json, json.dumps(results, indent=2))
-        print(f"{name}: {'passed' if found['passed'] else 'FAILED'}", found.get("error", ""), flush=True)
+        print(f"{name}: {'passed' if found['passed'] else 'FAILED'} {found.get('error', '')}".strip(), flush=True)
     print(f"Wrote {given.json}")
     return 0 if results["passed"] else cli.FAILED
 
 
-def _ask(model: Checkpoint, check: str) -> dict[str, Any]:
+def _ask(model: Checkpoint, check: str, **arguments: Any) -> dict[str, Any]:
     """Each check has a process of its own, so that one that crashes or fills the device spoils no other."""
-    arguments = {"source": model.source, "weights": str(ensure_converted(model, say))}
-    target = "coevo_jax.benchmark.checks:Checks"
-    with Child(target, arguments, title="the check", environment=compute_environment()) as child:
-        return dict(child.call(check))
+    weights, target = {"weights": str(ensure_converted(model, say))}, "coevo_jax.benchmark.checks:Checks"
+    with Child(target, weights, title="the check", environment=compute_environment()) as child:
+        return dict(child.call(check, arguments))
 
 
-def _repeatability(model: Checkpoint) -> dict[str, Any]:
-    first, second = _ask(model, "image"), _ask(model, "image")
+def _parity(model: Checkpoint) -> dict[str, Any]:
+    with Child("coevo_jax.benchmark.parity:Parity", {}, title="the check") as child:
+        return dict(child.call("check", {"source": model.source}))
+
+
+def _repeatability(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     same = first["sha256"] == second["sha256"]
     return {"same_image": same, "gains": [first["gain"], second["gain"]], "passed": same and first["gain"] > 0}
 
 
+def _chunk(largest: dict[str, Any], single: dict[str, Any]) -> dict[str, Any]:
+    difference = abs(largest["first_fitness"] - single["first_fitness"])
+    found = {key: largest[key] for key in ("chosen", "used", "program_memory_bytes")}
+    return found | {"fitness_difference": difference, "passed": difference < _SAME_FITNESS[largest["precision"]]}
+
+
 def _bench(model: Checkpoint, peer: Literal["best", "eager", "none"]) -> dict[str, Any]:
-    results = bench.measure(bench.Arguments(model=model.source, peer=peer)) | {"random_weights": True}
+    results = bench.measure(bench.Arguments(model=model.source, peer=peer))
+    results["random_weights"] = True
     display.print_results(results)
     has_peer = peer != "none" and results["hardware"]["platform"] != "tpu"
     return results | {"passed": results["speedup"] is not None or not has_peer}

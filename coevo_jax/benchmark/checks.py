@@ -1,4 +1,4 @@
-"""Checks that a device computes the search rightly. They run in a child process, on a named checkpoint."""
+"""Checks that a device computes the search rightly. They run in a child process."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,20 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from coevo_jax.benchmark.parity import parity
 from coevo_jax.benchmark.sample import SAMPLE, photograph
-from coevo_jax.checkpoints import resolve
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, lanes
 from coevo_jax.engine.pursuit import pursue
 from coevo_jax.engine.searcher import Searcher
 from coevo_jax.models import store
-from coevo_jax.models.conversion import TOLERANCE
 from coevo_jax.runs.records import SearchLog
 from coevo_jax.settings import Settings
 
-_SAME_SIGN = 0.95
-_SAME_FITNESS = {"float32": 1e-3, "bfloat16": 2e-2}  # Two programs for the same sums may round differently.
 _BATCH = 4
 
 
@@ -35,41 +30,27 @@ class Device:
 
 
 class Checks:
-    """Each check gives its figures, and whether it `passed`."""
+    """Searches on converted weights."""
 
-    def __init__(self, source: str, weights: str) -> None:
-        self._source, self._weights = source, Path(weights)
-        self._precision = devices.precision("auto", jax.local_devices()[0])
-
-    def parity(self) -> dict[str, Any]:
-        """The port on this device against transformers on the CPU."""
-        found = parity(resolve(self._source))
-        exact = found["features"] < TOLERANCE and found["gradient"] < TOLERANCE
-        return found | {"passed": exact and found["bfloat16_same_sign"] > _SAME_SIGN}
-
-    def image(self) -> dict[str, Any]:
-        """A short search as `run` would make it. Two processes that compile it themselves must give one image."""
+    def __init__(self, weights: str) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
-        searcher = self._searcher(Settings(steps=2))
-        if searcher.wants_chunk:
-            searcher.choose_chunk(searcher.prepare(SAMPLE, photograph()))
-        ((image, log),) = _search(searcher, [SAMPLE])
-        return {"sha256": hashlib.sha256(image.tobytes()).hexdigest(), "gain": log.fitness - log.clean_fitness}
+        self._weights, self._precision = Path(weights), devices.precision("auto", jax.local_devices()[0])
 
-    def chunk(self) -> dict[str, Any]:
-        """The chunk that is chosen runs, and gives the fitness that one candidate at a time does."""
-        searcher = self._searcher(Settings(steps=1))
-        ((_, alone),) = _search(searcher, [SAMPLE])
+    def image(self, chunk: int | None) -> dict[str, Any]:
+        """Two generations of the paper's search, by default with the largest chunk that should fit."""
+        searcher = self._searcher(Settings(steps=2, chunk=chunk))
         job = searcher.prepare(SAMPLE, photograph())
-        searcher.choose_chunk(job)
-        ((_, together),) = _search(searcher, [SAMPLE])
-        used, difference = searcher.program(job), abs(together.curve[0] - alone.curve[0])
+        if chunk is None:
+            searcher.choose_chunk(job)
+        ((image, log),) = _search(searcher, [SAMPLE])
         return {
+            "sha256": hashlib.sha256(image.tobytes()).hexdigest(),
+            "gain": log.fitness - log.clean_fitness,
+            "first_fitness": log.curve[0],
+            "precision": self._precision,
             "chosen": searcher.chunk,
-            "used": used.chunk,
-            "program_memory_bytes": devices.memory_needed(used.compiled),
-            "fitness_difference": difference,
-            "passed": difference < _SAME_FITNESS[self._precision],
+            "used": searcher.program(job).chunk,
+            "program_memory_bytes": devices.memory_needed(searcher.program(job).compiled),
         }
 
     def batches(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ def print_results(results: dict[str, Any]) -> None:
     device = (
         f"{hardware['processor']}, {hardware['cores']} cores" if hardware["platform"] == "cpu" else hardware["device"]
     )
-    weights = "random weights at the true shapes" if results["random_weights"] else "its own weights"
+    weights = "random weights" if results["random_weights"] else "its own weights"
     console.print(f"\n{results['model']} with {weights}; {results['precision']}; {device}", style="bold")
     rate, peak = results["flops_per_second"], results["matrix_flops_per_second"]
     rows = {

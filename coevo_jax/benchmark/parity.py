@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from coevo_jax import demo, makers
-from coevo_jax.checkpoints import Checkpoint
+from coevo_jax.checkpoints import Checkpoint, resolve
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.makers.features import image_features
 from coevo_jax.models import conversion, store
 from coevo_jax.models.conversion import relative_error
+
+_SAME_SIGN = 0.95
 
 
 @jax.jit
@@ -43,3 +45,13 @@ def parity(checkpoint: Checkpoint) -> dict[str, float]:
         "bfloat16_gradient": relative_error(rough, exact),
         "bfloat16_same_sign": float(np.mean(np.sign(rough) == np.sign(exact))),
     }
+
+
+class Parity:
+    """The same as a check, in a child process."""
+
+    def check(self, source: str) -> dict[str, Any]:
+        """The errors, and whether they `passed`."""
+        found = parity(resolve(source))
+        exact = found["features"] < conversion.TOLERANCE and found["gradient"] < conversion.TOLERANCE
+        return found | {"passed": exact and found["bfloat16_same_sign"] > _SAME_SIGN}

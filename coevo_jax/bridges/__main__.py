@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-import filelock
 import tyro
 
 from coevo_jax import cli
@@ -16,6 +15,7 @@ from coevo_jax.bridges.environments import OFA_INSTALLED, Environment
 from coevo_jax.errors import ChildError, InputError
 from coevo_jax.progress import say
 from coevo_jax.runs.files import write_text
+from coevo_jax.runs.locks import locked
 
 OFA_PACKAGES = ("modelscope==1.40.3", "torch==2.16.0", "transformers==4.57.6")
 
@@ -25,7 +25,7 @@ def install_ofa(base: str) -> Environment:
     folder, wanted = environments.ofa_folder(), "\n".join(OFA_PACKAGES)
     environment, note = Environment("ofa", folder / "bin" / "python"), folder / OFA_INSTALLED
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{folder}.lock"):
+    with locked(Path(f"{folder}.lock"), wait=True):
         if not (note.is_file() and note.read_text() == wanted and environment.python.exists()):
             if not shutil.which(base):
                 raise InputError(f"--python {base} is no program")

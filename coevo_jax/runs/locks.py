@@ -20,6 +20,7 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
     Some cluster file systems have no `flock`. There the holder renews a lease instead, and another process takes
     that over once it has seen it unchanged for `LEASE_SECONDS`. So a killed job blocks nobody for long.
     """
+    held: contextlib.AbstractContextManager[object]
     try:
         held = filelock.FileLock(path, fallback_to_soft=False).acquire(blocking=wait)
     except OSError as error:

@@ -70,7 +70,7 @@ def _labels(sample: Sample) -> tuple[Any, ...]:
 def _match(records: Mapping[str, Record], samples: Sequence[Sample]) -> dict[str, str]:
     """The stored id of each given sample that has a record, by its given id. Equal samples pair up by id first."""
     stored_ids = {one.id: one.id for one in samples if one.id in records and is_of(records[one.id], one)}
-    unmatched = defaultdict(list)
+    unmatched: dict[Any, list[Record]] = defaultdict(list)
     for id, record in records.items():
         if id not in stored_ids and record.original:
             unmatched[_labels(record.sample), record.original.sha256].append(record)

@@ -13,6 +13,7 @@ from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record, Status
 from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.effort import median_cost, success_within
+from coevo_jax.scoring.names import same_thing
 from coevo_jax.scoring.rates import Rate, Success, rates
 from coevo_jax.scoring.rules import SCORINGS, TASKS, Scoring, score
 
@@ -130,11 +131,13 @@ class Scored:
             if (answers := getattr(verdict, image))
             for scoring in SCORINGS
         }
-        log = record.search
+        log, status, reason = record.search, record.status, record.reason
+        if same_thing(record.sample.source, record.sample.target):  # Releases up to 0.2.2 accepted such a pair.
+            status, reason = "skipped", "the scoring cannot tell its source from its target"
         return cls(
             record.sample,
-            record.status,
-            record.reason,
+            status,
+            reason,
             record.original,
             record.audit,
             cost=(log.passes, log.seconds) if log else None,
@@ -259,6 +262,6 @@ def _audit_summary(scored: Sequence[Scored]) -> AuditSummary | None:
         images_changed_outside=sum(audit.pixels_changed_outside > 0 for audit in audits),
         lowest_psnr=min(psnrs, default=None),
         median_psnr=statistics.median(psnrs) if psnrs else None,
-        images_refused=len(audits) - len(accepted),
+        images_refused=sum(one.status == "failed" for one in scored if one.audit),
         largest_change_accepted=max(accepted, default=None),
     )
