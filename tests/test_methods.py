@@ -220,7 +220,7 @@ ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passe
         ({"method": "tests.test_methods:quiet_start"}, {"steps", "chunk", "beta"}),
         ({"method": "tests.test_methods:noisy_start"}, {"steps", "chunk", "seed"}),
     ],
-    ids=str,
+    ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
 def test_the_settings_that_apply_to_a_method(given, applied):
     settings = Settings(**given).checked()
