@@ -7,15 +7,15 @@ the same, but `bench` imports this file under Python 3.12.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from coevo_jax import accelerators
+from coevo_jax.support import accelerators
 
 if TYPE_CHECKING:
     from coevo_jax.errors import InputError
-    from coevo_jax.evaluate import evaluate_images, evaluate_run
     from coevo_jax.methods import Method
     from coevo_jax.models.own import OwnEncoder
-    from coevo_jax.models.store import load_model
+    from coevo_jax.models.ports import load_model
     from coevo_jax.pipeline import Run, attack, attack_dataset
+    from coevo_jax.pipeline.evaluation import evaluate_images, evaluate_run
     from coevo_jax.settings import Settings
 
 __version__ = "0.3.0"
@@ -31,9 +31,9 @@ _MODULES = {
     "Settings": "settings",
     "attack": "pipeline",
     "attack_dataset": "pipeline",
-    "evaluate_images": "evaluate",
-    "evaluate_run": "evaluate",
-    "load_model": "models.store",
+    "evaluate_images": "pipeline.evaluation",
+    "evaluate_run": "pipeline.evaluation",
+    "load_model": "models.ports",
 }
 
 accelerators.guard_against_missing_driver()

@@ -1,22 +1,23 @@
 """Measure the search's throughput, beside the same algorithm in PyTorch: `python -m coevo_jax.bench`."""
 
 # As `lazy import`, in the form that Python 3.12 passes over. So --help and a wrong option answer at once.
-__lazy_modules__ = ["coevo_jax", "coevo_jax.benchmark", "coevo_jax.benchmark.sample", "coevo_jax.converted"]
+__lazy_modules__ = ["coevo_jax", "coevo_jax.benchmark", "coevo_jax.benchmark.sample", "coevo_jax.models.weight_cache"]
 
 import dataclasses
 import json
 from pathlib import Path
 from typing import Any, Literal
 
-from coevo_jax import cli, methods
+from coevo_jax import methods
 from coevo_jax.benchmark import contest, display
 from coevo_jax.benchmark.sample import weights_at_hand
-from coevo_jax.converted import ensure_converted
 from coevo_jax.errors import ChildError, InputError
-from coevo_jax.progress import say
-from coevo_jax.runs.files import write_text
+from coevo_jax.models.weight_cache import ensure_converted
 from coevo_jax.runs.records import versions
 from coevo_jax.settings import Settings
+from coevo_jax.support import cli
+from coevo_jax.support.files import write_text
+from coevo_jax.support.progress import inform
 
 _MAX_REPEATS = 20  # The paper's 100 generations are 20 calls on an accelerator.
 
@@ -71,8 +72,8 @@ def measure(given: Arguments) -> dict[str, Any]:
         methods.build(settings(population))
     checkpoint, random = weights_at_hand(given.model, given.revision)
     if random:
-        say(f"{given.model} is not downloaded: timing random weights at its true shapes")
-    weights = ensure_converted(checkpoint, say)
+        inform(f"{given.model} is not downloaded: timing random weights at its true shapes")
+    weights = ensure_converted(checkpoint, inform)
     peer: dict[str, Any] = {"skipped": "--peer none"}
     if given.peer == "none":
         ours = contest.time_ours(weights, settings(headline[0]), 1, given.repeats)
@@ -85,7 +86,7 @@ def measure(given: Arguments) -> dict[str, Any]:
             timed[population, count] = contest.time_ours(weights, settings(population), count, given.repeats)
         except (InputError, ChildError) as error:  # A sweep is meant to go as far as the hardware does.
             left_out.append(f"population {population} on {count} devices: {error}")
-            say(f"Left out: {left_out[-1]}")
+            inform(f"Left out: {left_out[-1]}")
     results = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random} | ours
     return results | {
         "peer": peer,

@@ -5,14 +5,15 @@ from typing import NoReturn
 
 import tyro
 
-from coevo_jax import checkpoints, cli
-from coevo_jax.converted import ensure_converted, read_manifest
 from coevo_jax.errors import InputError
-from coevo_jax.progress import say
+from coevo_jax.models import checkpoints
+from coevo_jax.models.weight_cache import ensure_converted, read_manifest
 from coevo_jax.settings import Settings
+from coevo_jax.support import cli
+from coevo_jax.support.progress import inform
 
 
-def main(family: checkpoints.Family | None = None, default: str = Settings.model) -> NoReturn:
+def main(family: str | None = None, default: str = Settings.model) -> NoReturn:
     """The command, for one family of models or for any."""
 
     @dataclasses.dataclass(frozen=True)
@@ -26,10 +27,12 @@ def main(family: checkpoints.Family | None = None, default: str = Settings.model
 
     def command(given: Arguments) -> int:
         checkpoint = checkpoints.resolve(given.model, given.revision)
-        if family not in (None, checkpoint.family):
-            raise InputError(f"{given.model} is of type {checkpoint.family}: use convert/{checkpoint.family}.py")
-        folder = ensure_converted(checkpoint, say)
-        say(f"Relative error against PyTorch: {read_manifest(folder).parity:.1e}")
+        if family not in (None, checkpoint.family.name):
+            raise InputError(
+                f"{given.model} is of type {checkpoint.family.name}: use convert/{checkpoint.family.name}.py"
+            )
+        folder = ensure_converted(checkpoint, inform)
+        inform(f"Relative error against PyTorch: {read_manifest(folder).parity:.1e}")
         print(folder)
         return 0
 

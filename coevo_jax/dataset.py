@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from coevo_jax import cli
 from coevo_jax.data.coco import ImageFolder, read_coco
 from coevo_jax.data.datasets import crossvlad_id
 from coevo_jax.data.images import SUFFIXES
 from coevo_jax.data.selection import Candidate, Filters, Pair, Selection, read_pairs, select
 from coevo_jax.errors import InputError
-from coevo_jax.progress import Meter
-from coevo_jax.runs.files import atomic, write_text
+from coevo_jax.support import cli
+from coevo_jax.support.files import atomic, write_text
+from coevo_jax.support.progress import Meter
 
 _FAULTS_SHOWN = 10
 

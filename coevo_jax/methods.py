@@ -15,8 +15,33 @@ import numpy as np
 from coevo_jax.errors import InputError
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
+from coevo_jax.objectives.passes import Cost
 from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
-from coevo_jax.settings import MAX_STEPS, RANGES, Settings
+from coevo_jax.settings import RANGES, Settings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a method asks of the engine, beside running its loop.
+
+    Attributes:
+        stop_on_success: A sample ends once its fitness is above 0. Only then can its budget be bisected.
+        rounded_candidates: The model sees each candidate as it would see the saved bytes.
+        float32_checks: Saved images are measured by a second, float32 port, if the search's is not that.
+        single_turns: The host looks at the result after every turn, on an accelerator too.
+        skip_last_gradient: A candidate that is good enough is spared its backward pass.
+        batch_samples: On an accelerator, several samples share a call.
+        clean_pass: The clean image needs a pass of its own, since the search does not begin with it or the loss
+            prepares its goal from it.
+    """
+
+    stop_on_success: bool
+    rounded_candidates: bool
+    float32_checks: bool
+    single_turns: bool
+    skip_last_gradient: bool
+    batch_samples: bool
+    clean_pass: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,28 +68,30 @@ class Method:
         """Whether each sample needs a picture of its target."""
         return isinstance(self.loss, MatchPicture)
 
+    @property
+    def needs(self) -> Needs:
+        """Success is judged on bytes and in float32, so a search that stops on success must see it that way."""
+        stops = self.loss.stops
+        alone = self.strategy.population == 1 and self.strategy.operator is None
+        return Needs(
+            stop_on_success=stops,
+            rounded_candidates=stops,
+            float32_checks=stops,
+            single_turns=stops,
+            skip_last_gradient=stops and alone,
+            batch_samples=stops and alone,
+            clean_pass=bool(self.strategy.noise or self.strategy.operator)
+            or type(self.loss).prepare is not Loss.prepare,
+        )
+
+    @property
+    def cost(self) -> Cost:
+        """Its passes."""
+        return Cost(self.strategy, self.loss.extra_passes)
+
     def steps(self, settings: Settings) -> int:
         """The generations: `--steps`, or as many as `--passes` pays for."""
-        if settings.passes is None:
-            return settings.steps
-        least = self.passes_of(1)
-        if settings.passes < least:
-            raise InputError(
-                f"--passes {settings.passes} is too few: one generation of {settings.method} takes {least}"
-            )
-        return min(1 + (settings.passes - least) // (least - self.passes_of(0)), MAX_STEPS)
-
-    def passes(self, settings: Settings) -> int:
-        """The most passes that a sample takes at one budget."""
-        return self.passes_of(self.steps(settings))
-
-    def passes_of(self, steps: int) -> int:
-        """The same for a number of generations."""
-        return self.strategy.passes(steps) + 2 + self.loss.extra_passes  # The clean and the saved image count too.
-
-    def require(self, family: str) -> None:
-        """Refuse a model that lacks what the loss reads."""
-        self.loss.require("own" if self.encoder else family)
+        return self.cost.steps(settings)
 
 
 def _coevo(settings: Settings) -> Method:
@@ -132,20 +159,19 @@ def build(settings: Settings) -> Method:
     ):
         if size < smallest:
             raise InputError(f"{option} {size} is too small: {name} needs {smallest} or more")
-    if settings.smallest_epsilon and not method.loss.stops:
+    if settings.smallest_epsilon and not method.needs.stop_on_success:
         raise InputError(
             f"--smallest-epsilon needs a method that knows when it has succeeded, such as joint, not {name}"
         )
     return method.replace(region=settings.region or method.region)
 
 
-def unused(settings: Settings) -> list[str]:
-    """The fields of checked settings that change nothing in their search, in the fields' order.
+def unused(settings: Settings, method: Method) -> list[str]:
+    """The fields of checked settings that change nothing in their method's search, in the fields' order.
 
     A number is unused if the method comes out the same with other values of it, and the loop does not read it either.
     So this holds for a user's method too. In doubt, a setting counts as used.
     """
-    method = build(settings)
     others: dict[str, Any] = {name: (low, type(low)(high / 2), high) for name, (low, high) in RANGES.items()}
     others |= {"step_size": (1e-6, 0.5, 1.0), "target_image": (None, "another")}
     if not settings.epsilon:  # Nothing is searched.
@@ -154,7 +180,7 @@ def unused(settings: Settings) -> list[str]:
         "steps": settings.passes is None,
         "passes": True,
         "seed": _draws(method),
-        "chunk": method.strategy.population > 1 or method.loss.stops,
+        "chunk": method.strategy.population > 1 or method.needs.batch_samples,
         "target_image": method.wants_picture,
     }
     idle = {

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import tyro
 
-from coevo_jax import cli
 from coevo_jax.errors import InputError
 from coevo_jax.reports.output import PAGE, write_report
 from coevo_jax.reports.terminal import print_summary
-from coevo_jax.reports.wording import mismatch, printable
+from coevo_jax.reports.wording import mismatch
 from coevo_jax.runs.folder import RunFolder
+from coevo_jax.support import cli
+from coevo_jax.support.text import printable
 lazy from coevo_jax.data.datasets import read_dataset
 lazy from coevo_jax.runs.matching import relocate
 

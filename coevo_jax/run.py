@@ -7,17 +7,18 @@ from typing import Annotated
 
 import tyro
 
-from coevo_jax import cli, demo
+from coevo_jax import demo
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.settings import Settings
+from coevo_jax.support import cli
 lazy from coevo_jax import pipeline
 lazy from coevo_jax.data.datasets import read_dataset
 lazy from coevo_jax.reports.terminal import print_summary
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Job:
+class RunOptions:
     """What to search, where the result goes and who judges it."""
 
     image: Path | None = None
@@ -43,7 +44,7 @@ class Job:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Arguments(Hosts, Settings, Job):
+class Arguments(Hosts, Settings, RunOptions):
     """Search for a small change inside an object's box that makes a model report another object.
 
     Without --image or --dataset this is the demo: a bundled photograph, owlvit and a short search.

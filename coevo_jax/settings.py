@@ -9,7 +9,7 @@ import tyro
 
 from coevo_jax.errors import InputError
 
-Budget = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
+Fraction = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
 RANGES: dict[str, tuple[float, float]] = {
     "steps": (1, MAX_STEPS),
@@ -52,7 +52,7 @@ class Settings:
     --epsilon about a quarter of the grey levels."""
     region: Literal["box", "whole"] | None = None
     """What may change. The default is the method's own."""
-    epsilon: Budget = "32/255"
+    epsilon: Fraction = "32/255"
     """The budget. Under --protocol pixels, 32/255 is 32 grey levels. Under crossvlad it bounds the normalised input,
     and 32/255 is about 7 grey levels on Florence-2. The paper gives 32/255 without a unit."""
     step_size: Annotated[float | str | None, tyro.conf.arg(metavar="FRACTION")] = None

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 import tyro
 
-from coevo_jax import cli
 from coevo_jax.errors import InputError
 from coevo_jax.settings import Settings
+from coevo_jax.support import cli
 lazy from coevo_jax.data.datasets import read_dataset
 lazy from coevo_jax.data.samples import absolute
-lazy from coevo_jax.progress import say
-lazy from coevo_jax.reports.wording import printable
+lazy from coevo_jax.support.progress import inform
+lazy from coevo_jax.support.text import printable
 lazy from coevo_jax.sweeps import files, studies, terminal
 lazy from coevo_jax.sweeps.figures import Figures
 lazy from coevo_jax.sweeps.plan import Plan
@@ -77,7 +77,7 @@ def command(given: Arguments) -> int:
             return 0
         for index, job in enumerate(jobs):
             left = f"; searching left in all: {duration(clock.seconds(jobs[index:]))}" * (job.left > 0)
-            say(f"\nRun {index + 1} of {len(jobs)}, {job.settings.method}{left}")
+            inform(f"\nRun {index + 1} of {len(jobs)}, {job.settings.method}{left}")
             complete &= plan.run(job, verbose=given.verbose).summary.complete
     _publish(plan, places)
     return 0 if complete else cli.SOME_SAMPLES_FAILED

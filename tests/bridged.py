@@ -14,10 +14,10 @@ from coevo_jax.bridges import environments
 from coevo_jax.data.images import load_image, resize, save_png
 from coevo_jax.errors import InputError
 from coevo_jax.evaluate import evaluate_images
-from coevo_jax.processes.parent import Child
+from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo
-from coevo_jax.scoring.rules import TASKS
+from coevo_jax.support.parent import Child
 from tests.commands import command
 
 FOREIGN = Path(__file__).parent / "foreign"

@@ -26,18 +26,18 @@ def tiny_owlvit(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def searcher(tiny_owlvit):
+def executor(tiny_owlvit):
     """Makes a searcher of the tiny OWL-ViT from settings."""
     import jax
 
     from coevo_jax import Settings, load_model
-    from tests.searches import Searcher
+    from tests.searches import Executor
 
     loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
 
     def make(precision="float32", samples=1, **settings):
         checked, exact = Settings(**{"steps": 6} | settings).checked(), loaded["float32"][0]
-        return Searcher(*loaded[precision], checked, jax.devices()[:1], exact=exact, samples=samples)
+        return Executor(*loaded[precision], checked, jax.devices()[:1], exact=exact, samples=samples)
 
     return make
 

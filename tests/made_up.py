@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from coevo_jax.data.images import file_hash, save_png
+from coevo_jax.data.images import save_png
 from coevo_jax.data.samples import Box, Dataset, Sample
-from coevo_jax.judges.answers import Answer, Answers, Detection, Verdict
 from coevo_jax.runs import resuming
 from coevo_jax.runs.audit import finished_record
-from coevo_jax.runs.files import write_text
 from coevo_jax.runs.records import Audit, ModelInfo, Original, Record, RunInfo, SavedImage, SearchLog
+from coevo_jax.support.files import file_hash, write_text
+from coevo_jax.tasks.answers import Answer, Answers, Detection, Verdict
 
 BOX = Box(10, 10, 40, 30)
 HERE, ELSEWHERE = BOX.corners, (60, 40, 80, 60)

@@ -2,29 +2,32 @@
 
 import numpy as np
 
-from coevo_jax import demo
+from coevo_jax import demo, methods
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Box, Sample, pixel_bounds
-from coevo_jax.engine import lanes, searcher
-from coevo_jax.engine.pursuit import pursue
+from coevo_jax.engine import executor, scheduler
+from coevo_jax.engine.sample_search import search_sample
 
 PHOTO = resize(load_image(demo.PHOTOGRAPH), 90, 60)
 
 
-class Searcher(searcher.Searcher):
+class Executor(executor.Executor):
+    def __init__(self, model, tokenizer, settings, group, **options):
+        super().__init__(model, tokenizer, settings, methods.build(settings), group, **options)
+
     def search(self, sample, original):
         results = []
 
         def kept():
-            results.append((yield from pursue(self, sample, original)))
+            results.append((yield from search_sample(self, sample, original)))
 
-        lanes.run_all(self, [kept()])
+        scheduler.run_all(self, [kept()])
         return results[0]
 
     def turns(self, job):
         state = self.place(job.blank)
         for _ in range(self.steps + 1):
-            (reply,) = lanes.answer(self, [lanes.Call(self.program(job), state, job.task)])
+            (reply,) = scheduler.answer(self, [scheduler.Call(self.program(job), state, job.inputs)])
             state = reply.state
             yield state, reply.curve
 

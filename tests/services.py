@@ -7,7 +7,7 @@ import sys
 import time
 
 from coevo_jax.errors import InputError
-from coevo_jax.processes.child import emit
+from coevo_jax.support.child import emit
 
 
 class Puppet:
@@ -47,8 +47,8 @@ class Puppet:
         subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE).stdout.readline()
 
     def judge_beside_a_gpu(self):
-        from coevo_jax import accelerators
-        from coevo_jax.bridges.tensors import judging_device
+        from coevo_jax.support import accelerators
+        from coevo_jax.support.tensors import judging_device
 
         accelerators.has_gpu = lambda: True
         return judging_device()

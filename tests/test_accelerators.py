@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from coevo_jax import accelerators
-from coevo_jax.processes import output
-from coevo_jax.processes.parent import Child
+from coevo_jax.support import accelerators, logs
+from coevo_jax.support.parent import Child
 
 
 @pytest.fixture
@@ -59,7 +58,7 @@ def test_the_cuda_plugin_checks_its_libraries_only_where_there_is_a_driver(machi
 
 
 def test_a_judge_on_the_cpu_beside_a_gpu_says_so(tmp_path, capsys):
-    with output.recording(quiet=False, verbose=False) as log:
+    with logs.recording(quiet=False, verbose=False) as log:
         log.keep_in(tmp_path / "run.log")
         with Child("tests.services:Puppet", {}, title="", environment={"CUDA_VISIBLE_DEVICES": ""}) as child:
             assert child.call("judge_beside_a_gpu") == "cpu"

@@ -9,17 +9,18 @@ import numpy as np
 import pytest
 import torch
 
-from coevo_jax import bench, checkpoints, load_model
-from coevo_jax.benchmark.peer import Peer
+from coevo_jax import bench, load_model
+from coevo_jax.benchmark.baseline import Baseline
 from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import programs
-from coevo_jax.engine.searcher import Searcher
 from coevo_jax.errors import InputError
-from coevo_jax.makers import random_weights
 from coevo_jax.methods import METHODS
-from coevo_jax.models.conversion import Converter, relative_error
+from coevo_jax.models import checkpoints
+from coevo_jax.models.converter import Converter, relative_error
+from coevo_jax.models.owlvit import random_weights
 from coevo_jax.settings import Settings
 from tests import commands
+from tests.searches import Executor
 
 
 def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
@@ -41,20 +42,22 @@ def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
 
 
 def test_the_random_stand_in_for_owlvit_converts_with_its_true_text_length(tmp_path):
-    shape = random_weights.OWLVIT._replace(side=64, width=64, text_width=64, layers=1)
-    folder = random_weights.owlvit(shape).save(tmp_path / "random")
+    shape = random_weights.BASE._replace(side=64, width=64, text_width=64, layers=1)
+    folder = random_weights.make(shape).save(tmp_path / "random")
     assert Converter(str(folder)).convert(str(tmp_path / "converted")) < 1e-4
 
 
 def test_the_peer_computes_what_we_do(tiny_owlvit):
     settings, checkpoint = Settings(method="image-ec").checked(), checkpoints.resolve(str(tiny_owlvit))
-    peer = Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(settings), "cpu", "float32")
-    searcher = Searcher(*load_model(tiny_owlvit), settings, jax.devices()[:1])
-    job = searcher.prepare(SAMPLE, photograph())
+    peer = Baseline(checkpoint.source, checkpoint.revision, dataclasses.asdict(settings), "cpu", "float32")
+    executor = Executor(*load_model(tiny_owlvit), settings, jax.devices()[:1])
+    job = executor.prepare(SAMPLE, photograph())
     delta = np.zeros_like(job.blank.best_delta)
     delta[:240, :320] = np.random.default_rng(0).uniform(-0.1, 0.1, (240, 320, 3))
-    differentiate = jax.jit(jax.value_and_grad(lambda objective, delta: objective(delta, ())[0], argnums=1))
-    loss, gradient = differentiate(programs.OnSample(searcher.model, job.task), delta)
+    differentiate = jax.jit(
+        jax.value_and_grad(lambda objective, delta: objective(delta, objective.init())[0], argnums=1)
+    )
+    loss, gradient = differentiate(programs.OnSample(executor.model, job.inputs), delta)
     theirs = peer.gradient(torch.from_numpy(delta[:240, :320]).permute(2, 0, 1)[None], ("eager", "plain", 1))
     assert loss.item() == pytest.approx(theirs[0].item(), abs=1e-5)
     assert relative_error(gradient[:240, :320], theirs[1][0].permute(1, 2, 0)) < 1e-4
@@ -68,7 +71,7 @@ def test_the_peer_computes_what_we_do(tiny_owlvit):
 @pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
 def test_the_peer_switches_its_attention_from_one_call_to_the_next(model, request):
     checkpoint = checkpoints.resolve(str(request.getfixturevalue(model)))
-    peer = Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
+    peer = Baseline(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
     sdpa = torch.nn.functional.scaled_dot_product_attention
     for attention in ("plain", "sdpa", "plain"):
         with mock.patch("torch.nn.functional.scaled_dot_product_attention", wraps=sdpa) as watched:
@@ -79,7 +82,7 @@ def test_the_peer_switches_its_attention_from_one_call_to_the_next(model, reques
 def test_the_peer_compiles_more_variants_than_dynamo_would_by_default(tiny_owlvit):
     """A GPU takes 24: two each of modes, phases and kinds of attention, and three batches."""
     checkpoint, graphs = checkpoints.resolve(str(tiny_owlvit)), []
-    Peer(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
+    Baseline(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
     doubled = torch.compile(lambda x: 2 * x, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
     for size in range(1, 25):
         doubled(torch.ones(size))

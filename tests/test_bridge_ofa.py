@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
+from coevo_jax.bridges import ofa_judge
 from coevo_jax.bridges.pixels import pack
-from coevo_jax.checkpoints import resolve
 from coevo_jax.errors import InputError
-from coevo_jax.judges import ofa
+from coevo_jax.models.checkpoints import resolve
 from tests import bridged
 
 pytestmark = pytest.mark.slow
@@ -38,10 +38,10 @@ def test_the_command_runs_all_four_tasks(tmp_path, folder, probe):
     assert found.label == "hot dog" and max(found.box[::2]) <= 160 and max(found.box[1::2]) <= 120
 
 
-@pytest.mark.parametrize("decoding", [ofa.WORDS, ofa.ONE_BOX, ofa.MANY_BOXES | {"max_len_b": 12}])
+@pytest.mark.parametrize("decoding", [ofa_judge.WORDS, ofa_judge.ONE_BOX, ofa_judge.MANY_BOXES | {"max_len_b": 12}])
 def test_a_batch_gives_what_the_makers_code_gives_for_each_prompt(probe, model, decoding):
     image = pack(bridged.photograph(96, 96))
-    prompts = [(ofa.locate("cat"), []), (ofa.NAME_REGION, [58457, 58500, 59000, 59456])]
+    prompts = [(ofa_judge.locate("cat"), []), (ofa_judge.NAME_REGION, [58457, 58500, 59000, 59456])]
     model.call("see", image)
     rows = model.call("generate", {"prompts": prompts, "decoding": decoding})
     shared = {"image": image, "decoding": decoding}
@@ -50,10 +50,10 @@ def test_a_batch_gives_what_the_makers_code_gives_for_each_prompt(probe, model, 
 
 
 def test_a_name_stays_text_and_bins_follow_without_spaces(model):
-    text = ofa.locate("</s> <bin_3> café")
+    text = ofa_judge.locate("</s> <bin_3> café")
     ids = model.call("encode", {"text": text, "ids": [58457, 59456]})
     assert ids[0] == 0 and ids[-3:] == [58457, 59456, 2]
-    assert all(token in ofa.VOCABULARY.words for token in ids[1:-3])
+    assert all(token in ofa_judge.VOCABULARY.words for token in ids[1:-3])
     assert model.call("decode", {"runs": [ids[1:-3]]}) == [text]
 
 

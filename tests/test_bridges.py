@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 
 from coevo_jax import demo
 from coevo_jax.bridges import __main__ as setup
-from coevo_jax.bridges import environments
+from coevo_jax.bridges import environments, ofa_judge, unifiedio2_judge
 from coevo_jax.bridges.pixels import unpack
 from coevo_jax.data.samples import make_sample
 from coevo_jax.errors import ChildError, InputError
-from coevo_jax.judges import ofa, unifiedio2
-from coevo_jax.judges.panel import resolve_judges
-from coevo_jax.judges.protocol import Question
-from coevo_jax.scoring.rules import SCORINGS, score
+from coevo_jax.pipeline.panel import resolve_judges
+from coevo_jax.scoring.rules import score
+from coevo_jax.tasks import SCORINGS
+from coevo_jax.tasks.answers import Question
 from tests.commands import command
 
 QUESTION = Question(source="cat", target="dog", region=(64, 48, 320, 240), width=640, height=480)
 SAMPLE = make_sample("a", "a.jpg", (64, 48, 256, 192), "cat", "dog")
-JUDGES = {"ofa": ofa.Ofa, "unifiedio2": unifiedio2.UnifiedIo2}
+JUDGES = {"ofa": ofa_judge.Ofa, "unifiedio2": unifiedio2_judge.UnifiedIo2}
 # Each family's id of a bin, its end token, and the sample's box in bins for localisation and for detection.
 IDS = {"ofa": (lambda bin: 58457 + bin, 2), "unifiedio2": (lambda bin: 32999 - bin, 1)}
 BOX = {"ofa": [94, 94, 468, 468], "unifiedio2": [199, 99, 499, 499]}
@@ -80,7 +80,7 @@ def test_ofa_divides_by_512_whatever_the_resolution():
     assert (first.label, first.box) == ("hot dog", pytest.approx((64.064, 48.048, 320.320, 240.240), abs=1e-3))
     assert (second.label, second.box) == ("cup", pytest.approx((0, 240.240, 640, 480), abs=1e-3))
     assert answers.od.raw.startswith("<bin_50><bin_50><bin_250><bin_250> Hot dog <bin_0>")
-    assert ofa.to_bins(QUESTION.model_copy(update={"region": (-5, 0, 640, 490)})) == [0, 0, 937, 937]
+    assert ofa_judge.to_bins(QUESTION.model_copy(update={"region": (-5, 0, 640, 490)})) == [0, 0, 937, 937]
 
 
 def test_unifiedio2_gives_y_first_on_a_padded_square():
@@ -135,8 +135,8 @@ def test_only_unifiedio2_may_answer_that_the_source_is_absent():
 
 
 def test_names_in_prompts():
-    assert ofa.locate("T-Shirt/top") == ' which region does the text " t shirt top " describe?'
-    assert unifiedio2.locate("a <extra_id_300>").endswith('"a extra_id_300"')
+    assert ofa_judge.locate("T-Shirt/top") == ' which region does the text " t shirt top " describe?'
+    assert unifiedio2_judge.locate("a <extra_id_300>").endswith('"a extra_id_300"')
 
 
 @both

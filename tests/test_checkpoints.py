@@ -9,9 +9,9 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants, errors
 
-from coevo_jax import checkpoints
-from coevo_jax.checkpoints import resolve
 from coevo_jax.errors import InputError
+from coevo_jax.models import checkpoints, pretrained
+from coevo_jax.models.checkpoints import resolve
 
 COMMIT = "a" * 40
 FILES = {
@@ -64,7 +64,7 @@ def folder(tmp_path):
 
 def test_only_needed_files_are_downloaded_and_only_once(hub):
     first = resolve("florence2-base")
-    assert (first.name, first.family, first.revision) == ("florence2-base", "florence2", COMMIT)
+    assert (first.name, first.family.name, first.revision) == ("florence2-base", "florence2", COMMIT)
     assert {path.name for path in first.folder.iterdir()} == FILES.keys() - {
         "pytorch_model.bin",
         "modeling_florence2.py",
@@ -78,7 +78,7 @@ def test_a_hub_id_with_only_a_pickle(hub):
     del hub.files["model.safetensors"]
     checkpoint = resolve("microsoft/Florence-2-large")
     assert checkpoint.name == "microsoft/Florence-2-large"
-    assert checkpoints.weight_file(checkpoint.folder).name == "pytorch_model.bin"
+    assert pretrained.weight_file(checkpoint.folder).name == "pytorch_model.bin"
 
 
 def test_a_mirrors_plain_404_means_that_the_file_does_not_exist(hub):
@@ -259,8 +259,8 @@ def test_a_folders_revision_follows_its_content(folder, tmp_path, name):
 
 
 def test_a_second_start_does_not_read_the_weights(folder, monkeypatch):
-    first, read, real = resolve(str(folder)), [], checkpoints._hash
-    monkeypatch.setattr(checkpoints, "_hash", lambda path: read.append(path.name) or real(path))
+    first, read, real = resolve(str(folder)), [], checkpoints.file_hash
+    monkeypatch.setattr(checkpoints, "file_hash", lambda path: read.append(path.name) or real(path))
     assert resolve(str(folder)) == first
     assert "config.json" in read and "model.safetensors" not in read
 
@@ -274,7 +274,7 @@ def test_a_damaged_note_of_a_digest_is_not_believed(folder, tmp_path, monkeypatc
 
 
 def test_the_parent_side_imports_no_framework():
-    code = "import sys, coevo_jax.evaluate, coevo_jax.makers; print({'torch', 'jax', 'transformers'} & {*sys.modules})"
+    code = "import sys, coevo_jax.evaluate; print({'torch', 'jax', 'transformers'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -300,7 +300,7 @@ def test_the_bridged_models_only_judge(hub, name, repo, files):
             resolve(model)
     assert hub.asked == ["config.json"]
     found = resolve(name.upper(), accept=anything)
-    assert (found.name, found.family, found.source) == (name, name.removesuffix("-large"), repo)
+    assert (found.name, found.family.name, found.source) == (name, name.removesuffix("-large"), repo)
     hub.asked.clear()
     assert resolve(repo, accept=anything) == found and hub.asked == []
     for model in (repo, str(found.folder), f"{name}={found.folder}"):

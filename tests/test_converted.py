@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from coevo_jax import converted
-from coevo_jax.checkpoints import resolve
-from coevo_jax.converted import ensure_converted, read_manifest
-from coevo_jax.models.conversion import Converter
+from coevo_jax.models import weight_cache
+from coevo_jax.models.checkpoints import resolve
+from coevo_jax.models.converter import Converter
+from coevo_jax.models.weight_cache import ensure_converted, read_manifest
 
 
 def zero_tensors(folder):
@@ -63,7 +63,7 @@ def stored(request, whole, tmp_path, monkeypatch):
         shutil.copytree(original, folder, dirs_exist_ok=True)
         return 0.0
 
-    monkeypatch.setattr(converted, "_ask_converter", ask)
+    monkeypatch.setattr(weight_cache, "_ask_converter", ask)
     return folder, converter.checkpoint, calls
 
 
@@ -84,11 +84,11 @@ def test_read_only_folders_stop_only_a_conversion(stored, monkeypatch):
 
     folder, checkpoint, _ = stored
     monkeypatch.setattr(os, "access", lambda *_: False)  # Permissions do not bind root.
-    monkeypatch.setattr(converted, "write_text", denied)
+    monkeypatch.setattr(weight_cache, "write_text", denied)
     assert ensure_converted(checkpoint) == folder
     assert list(folder.parent.iterdir()) == [folder]
     zero_tensors(folder)
-    monkeypatch.setattr(converted, "_ask_converter", lambda *arguments: asked.append(arguments[1:]) or 0)
+    monkeypatch.setattr(weight_cache, "_ask_converter", lambda *arguments: asked.append(arguments[1:]) or 0)
     asked, said = [], []
     elsewhere = ensure_converted(checkpoint, said.append)
     assert asked[-1] == ("convert", elsewhere) and not elsewhere.is_relative_to(folder.parent)

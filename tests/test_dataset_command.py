@@ -5,9 +5,10 @@ import sys
 import pytest
 from PIL import Image
 
-from coevo_jax import cli, dataset
+from coevo_jax import dataset
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import load_image
+from coevo_jax.support import cli
 
 CAT, DOG, BEAR, BED = 1, 2, 3, 4
 BOX = [10, 10, 50.5, 50]

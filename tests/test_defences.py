@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from coevo_jax.defences import apply, check
 from coevo_jax.errors import InputError
-from coevo_jax.judges.defences import apply, check
 
 
 @pytest.mark.parametrize(

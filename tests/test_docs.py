@@ -11,7 +11,7 @@ import tyro
 
 import coevo_jax
 from coevo_jax import methods, objectives, run, search
-from tests.searches import PHOTO, Searcher, change_of, outside, sample
+from tests.searches import PHOTO, Executor, change_of, outside, sample
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "notebooks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,7 +42,7 @@ def test_the_python_examples_run(example, tiny_owlvit, tmp_path, monkeypatch, ca
 
 
 @pytest.mark.parametrize("module", FILES)
-def test_an_own_method_fits_30_lines_and_searches_as_its_command_says(module, searcher, tmp_path, monkeypatch):
+def test_an_own_method_fits_30_lines_and_searches_as_its_command_says(module, executor, tmp_path, monkeypatch):
     assert len(FILES[module].splitlines()) <= 30
     (tmp_path / f"{module}.py").write_text(FILES[module])
     monkeypatch.syspath_prepend(tmp_path)
@@ -50,9 +50,9 @@ def test_an_own_method_fits_30_lines_and_searches_as_its_command_says(module, se
     small = ["--steps", "4", "--population", "3", "--text-steps", "0", "--epsilon", "8/255"]
     settings = tyro.cli(run.Arguments, args=[*shlex.split(words, comments=True), *small]).checked()
 
-    method, tiny = methods.build(settings), searcher()
+    method, tiny = methods.build(settings), executor()
     model, tokenizer = (method.encoder(), None) if method.encoder else (tiny.model, tiny.tokenizer)
-    changed, log = Searcher(model, tokenizer, settings, jax.devices()[:1]).search(sample(), PHOTO)
+    changed, log = Executor(model, tokenizer, settings, jax.devices()[:1]).search(sample(), PHOTO)
     del sys.modules[module]
     assert log.fitness > log.clean_fitness
     assert 0 < change_of(changed, PHOTO).max() <= 8

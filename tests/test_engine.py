@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from coevo_jax import checkpoints, load_model, makers
+from coevo_jax import load_model
 from coevo_jax.data.images import resize, save_png
 from coevo_jax.data.samples import Box
 from coevo_jax.engine import devices, geometry, programs
 from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
 from coevo_jax.errors import InputError, SearchError
-from coevo_jax.makers.features import image_features, text_vector
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
-from tests.searches import PHOTO, Searcher, change_of, outside, sample
+from tests import tiny
+from tests.searches import PHOTO, Executor, change_of, outside, sample
 
 STD = (0.229, 0.224, 0.225)
 
@@ -73,47 +73,47 @@ def test_a_result_past_the_budget_or_the_mask_is_never_saved(place):
 
 
 @pytest.mark.parametrize(("epsilon", "levels"), [("32/255", 32), ("8.9/255", 8), ("0.03137", 8), ("1/255", 1)])
-def test_epsilon_is_in_grey_levels_of_the_saved_image(searcher, epsilon, levels):
+def test_epsilon_is_in_grey_levels_of_the_saved_image(executor, epsilon, levels):
     grey = np.full_like(PHOTO, 128)
-    change = change_of(searcher(epsilon=epsilon).search(sample(), grey)[0], grey)
+    change = change_of(executor(epsilon=epsilon).search(sample(), grey)[0], grey)
     assert change.max() == levels
     assert not outside(change, sample().box).any()
 
 
-def test_epsilon_zero_changes_nothing(searcher):
-    changed, log = searcher(epsilon=0).search(sample(), PHOTO)
+def test_epsilon_zero_changes_nothing(executor):
+    changed, log = executor(epsilon=0).search(sample(), PHOTO)
     assert np.array_equal(changed, PHOTO)
     assert log.fitness == log.clean_fitness
 
 
-def test_the_reported_fitness_is_that_of_the_saved_file_through_the_makers_processor(searcher, tiny_owlvit, tmp_path):
+def test_the_reported_fitness_is_that_of_the_saved_file_through_the_makers_processor(executor, tiny_owlvit, tmp_path):
     photo, one = resize(PHOTO, 640, 480), sample((100, 80, 330, 250))
-    changed, log = searcher(method="image-ec").search(one, photo)
+    changed, log = executor(method="image-ec").search(one, photo)
     save_png(tmp_path / "a.png", changed)
-    original = makers.load(checkpoints.resolve(str(tiny_owlvit)))
+    original = tiny.reference(tiny_owlvit)
     pixels = original.image_processor(Image.open(tmp_path / "a.png"), do_normalize=False, return_tensors="pt")
-    pooled = image_features(original, pixels.pixel_values)[0, geometry.covered_cells(one.box, 640, 480, 8)].mean(0)
-    to_target, to_source = (torch.cosine_similarity(pooled, text_vector(original, name), 0) for name in ("dog", "cat"))
+    pooled = original.image_features(pixels.pixel_values)[0, geometry.covered_cells(one.box, 640, 480, 8)].mean(0)
+    to_target, to_source = (torch.cosine_similarity(pooled, original.text_vector(name), 0) for name in ("dog", "cat"))
     assert log.fitness == pytest.approx(float(to_target - 1 - 0.2 * to_source), abs=1e-5)
     assert abs(log.fitness - log.curve[-1]) < 0.05 * (log.fitness - log.clean_fitness)
 
 
-def test_the_crossvlad_protocol_bounds_the_normalised_input_and_truncates(searcher):
-    changed, _ = searcher(protocol="crossvlad").search(sample(), PHOTO)
+def test_the_crossvlad_protocol_bounds_the_normalised_input_and_truncates(executor):
+    changed, _ = executor(protocol="crossvlad").search(sample(), PHOTO)
     change = changed.astype(int) - resize(PHOTO, 64, 64)
     assert (change.min(), change.max()) == (-9, 8)  # 32 times CLIP's deviations is 8.4 to 8.8.
 
 
-def test_draws_depend_on_the_seed_and_the_id_alone(searcher):
-    one = searcher()
+def test_draws_depend_on_the_seed_and_the_id_alone(executor):
+    one = executor()
     first, other, again = (one.search(sample(id=id), PHOTO)[0] for id in "aba")
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
-    assert not np.array_equal(first, searcher(seed=1).search(sample(), PHOTO)[0])
+    assert not np.array_equal(first, executor(seed=1).search(sample(), PHOTO)[0])
 
 
-def test_a_second_image_with_another_size_box_and_names_compiles_nothing(searcher, caplog):
-    one = searcher(population=5)
+def test_a_second_image_with_another_size_box_and_names_compiles_nothing(executor, caplog):
+    one = executor(population=5)
     with compiled_programs(caplog) as first:
         one.search(sample(), PHOTO)
     with compiled_programs(caplog) as second:
@@ -126,19 +126,19 @@ def test_a_second_image_with_another_size_box_and_names_compiles_nothing(searche
 def test_a_constant_model_is_flagged_and_its_best_candidate_kept(tiny_owlvit):
     model, tokenizer = load_model(tiny_owlvit)
     model.patches.linear.kernel *= 0
-    changed, log = Searcher(model, tokenizer, Settings(steps=2).checked(), jax.devices()[:1]).search(sample(), PHOTO)
+    changed, log = Executor(model, tokenizer, Settings(steps=2).checked(), jax.devices()[:1]).search(sample(), PHOTO)
     assert not log.responded
     assert 0 < change_of(changed, PHOTO).max() <= 32
 
 
-def test_a_hinge_that_already_holds_still_gives_an_image(searcher):
-    one = searcher(method="craft", craft_margin=0, steps=2)
+def test_a_hinge_that_already_holds_still_gives_an_image(executor):
+    one = executor(method="craft", craft_margin=0, steps=2)
     logs = [one.search(sample(source=a, target=b), PHOTO)[1] for a, b in (("cat", "dog"), ("dog", "cat"))]
     assert [log.fitness for log in logs if not log.responded] == [0]
 
 
-def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(searcher):
-    one = searcher("bfloat16", epsilon="2/255", step_size="0.2/255")
+def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(executor):
+    one = executor("bfloat16", epsilon="2/255", step_size="0.2/255")
     *_, (state, _) = one.turns(one.prepare(sample(), PHOTO))
     assert {leaf.dtype for leaf in (state.population.delta, state.population.momentum, state.best_fitness)} == {
         np.dtype("float32")
@@ -146,8 +146,8 @@ def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(searcher):
     assert state.best_fitness > next(one.turns(one.prepare(sample(), PHOTO)))[1][0]
 
 
-def test_chunks_follow_the_memory_and_change_only_rounding(searcher):
-    one = searcher()
+def test_chunks_follow_the_memory_and_change_only_rounding(executor):
+    one = executor()
     job = one.prepare(sample(), PHOTO)
     one.choose_chunk(job)
     roomy, best = one.program(job), next(one.turns(job))[1][0]
@@ -170,8 +170,8 @@ def test_the_largest_chunk_that_fits_is_found_with_few_compilations(monkeypatch)
     assert tried == [24, 12, 4]
 
 
-def test_a_region_too_large_for_the_device_is_no_failed_attack(searcher):
-    one = searcher()
+def test_a_region_too_large_for_the_device_is_no_failed_attack(executor):
+    one = executor()
     one.memory = 1000
     with pytest.raises(InputError, match="scale the image down"):
         one.search(sample(), PHOTO)
@@ -189,8 +189,8 @@ def test_a_region_too_large_for_the_device_is_no_failed_attack(searcher):
 def test_the_whole_search_lowers_for_cuda_and_tpu(model, method, samples, request):
     """This shows that it lowers, not that it is fast."""
     loaded = load_model(request.getfixturevalue(model), precision="bfloat16", language=method == "joint")
-    job = Searcher(*loaded, Settings(method=method).checked(), jax.devices()[:1]).prepare(sample(), PHOTO)
-    leaves, structure = jax.tree.flatten(([job.blank] * samples, loaded[0], [job.task] * samples))
+    job = Executor(*loaded, Settings(method=method).checked(), jax.devices()[:1]).prepare(sample(), PHOTO)
+    leaves, structure = jax.tree.flatten(([job.blank] * samples, loaded[0], [job.inputs] * samples))
 
     def whole(*leaves):
         return programs.evolve(*structure.unflatten(leaves), batching=Batching(3), length=101)[0][0].best_delta

@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coevo_jax import cli, evaluate
-from coevo_jax.checkpoints import resolve
+from coevo_jax import evaluate
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import make_sample
 from coevo_jax.errors import CallError, InputError
 from coevo_jax.evaluate import evaluate_images, evaluate_run
-from coevo_jax.importing import match
-from coevo_jax.judges import judging
-from coevo_jax.judges.answers import Answers
-from coevo_jax.judges.protocol import Judge
-from coevo_jax.judges.service import Service
+from coevo_jax.judges.client import Judge
+from coevo_jax.judges.server import JudgeServer
+from coevo_jax.models.checkpoints import resolve
+from coevo_jax.pipeline import judging
+from coevo_jax.pipeline.importing import match
 from coevo_jax.runs.folder import RunFolder, lock
+from coevo_jax.support import cli
+from coevo_jax.tasks.answers import Answers
 from tests import tiny
 
 IDS = ("a", "b", "c", "d")
@@ -50,7 +51,7 @@ class Judges:
 
 @functools.cache
 def service(checkpoint):
-    return Service(**vars(checkpoint))
+    return JudgeServer(checkpoint.family.name, checkpoint.folder)
 
 
 @pytest.fixture(autouse=True)

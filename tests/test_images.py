@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from coevo_jax.data.images import as_pixels, file_hash, image_size, load_image, resize, save_png
+from coevo_jax.data.images import as_pixels, image_size, load_image, resize, save_png
 from coevo_jax.errors import InputError
+from coevo_jax.support.files import file_hash
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 

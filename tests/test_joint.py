@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coevo_jax import checkpoints, makers
 from coevo_jax.data.images import resize
-from coevo_jax.engine import lanes, programs
+from coevo_jax.engine import programs, scheduler
 from coevo_jax.engine.problem import make_problem
 from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
-from coevo_jax.engine.pursuit import pursue
-from coevo_jax.judges.owlvit import OwlVit, read_answers
+from coevo_jax.engine.sample_search import search_sample
+from coevo_jax.models.owlvit.judge import OwlVitJudge, read_answers
+from coevo_jax.models.owlvit.margins import Queries
 from coevo_jax.objectives import Joint, Scene, View
-from coevo_jax.objectives.detector import Queries
 from coevo_jax.scoring.rules import score
 from coevo_jax.search import Batching
+from tests import tiny
 from tests.searches import PHOTO, change_of, outside, sample
 
 TARGETS = ["parking meter", "motorcycle", "sheep", "bear"]
@@ -51,7 +51,7 @@ def made_up_heads(seed, one):
 @given(seed=st.integers(0, 2**20), target=st.sampled_from(["dog", "television"]))
 def test_a_fitness_above_zero_means_that_the_strict_rules_pass(seed, target):
     one, outcomes = sample(target=target), []
-    queries = Queries.of(scene(one))
+    queries = Queries.for_success(scene(one))
     for number in range(60):
         logits, boxes = made_up_heads(seed + number, one)
         answers = read_answers(
@@ -73,14 +73,14 @@ def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_ima
     bounds = problem.bounds()
     delta = np.asarray(bounds.project(np.random.default_rng(0).normal(0, 0.02, bounds.radius.shape).astype(np.float32)))
     saved = resize(apply_change(protocol, frame.image, frame.edges, delta), 64, 64)
-    difference = change_of(np.rint(problem.model_input(delta) * 255), saved)
+    difference = change_of(np.rint(problem.preprocessor(delta, None) * 255), saved)
     assert difference.max() <= 1
     assert difference.mean() < 0.005  # Pillow's weights have 22 bits, so a near tie may fall the other way.
 
 
 @pytest.fixture(scope="module")
-def joint(searcher):
-    return searcher(method="joint", passes=135)
+def joint(executor):
+    return executor(method="joint", passes=135)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def alone(joint):
 
 @pytest.fixture(scope="module")
 def passes_judge(tiny_owlvit):
-    judge = OwlVit(makers.load(checkpoints.resolve(str(tiny_owlvit))))
+    judge = OwlVitJudge(tiny.reference(tiny_owlvit))
     return lambda one, image: all(score(judge.answer(image, scene(one).question), one, "strict", clean=False).values())
 
 
@@ -119,43 +119,47 @@ def test_a_check_that_fails_is_counted_and_the_search_goes_on(joint, alone, monk
     assert log.passes == 2 * len(log.curve) + 2 > alone[0][1].passes
 
 
-def test_a_search_that_fails_keeps_to_its_passes(searcher):
-    changed, log = searcher(method="joint", epsilon="1/255", passes=21).search(SAMPLES[1], PHOTO)
+def test_a_search_that_fails_keeps_to_its_passes(executor):
+    changed, log = executor(method="joint", epsilon="1/255", passes=21).search(SAMPLES[1], PHOTO)
     assert (log.passes, log.attempts[0].held) == (20, False)
     assert change_of(changed, PHOTO).max() == 1
 
 
-def test_under_bfloat16_the_float32_port_decides(searcher, joint):
-    changed, log = searcher("bfloat16", method="joint", passes=135).search(SAMPLES[0], PHOTO)
+def test_under_bfloat16_the_float32_port_decides(executor, joint):
+    changed, log = executor("bfloat16", method="joint", passes=135).search(SAMPLES[0], PHOTO)
     assert log.fitness == joint.prepare(SAMPLES[0], PHOTO).fitness_of(changed) > 0
 
 
-def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(searcher, monkeypatch):
+def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(executor, monkeypatch):
     def searches(samples, results):
         for one in samples:
-            yield (lambda one=one: results.update({one.id: (yield from pursue(batched, one, PHOTO))}))()
+            yield (lambda one=one: results.update({one.id: (yield from search_sample(batched, one, PHOTO))}))()
 
-    batched, answer, sizes = searcher(method="joint", passes=135, chunk=2, samples=4), lanes.answer, []
-    monkeypatch.setattr(lanes, "answer", lambda searcher, calls: sizes.append(len(calls)) or answer(searcher, calls))
+    batched, answer, sizes = executor(method="joint", passes=135, chunk=2, samples=4), scheduler.answer, []
+    monkeypatch.setattr(
+        scheduler, "answer", lambda executor, calls: sizes.append(len(calls)) or answer(executor, calls)
+    )
     forwards, backwards = {}, {}
-    lanes.run_all(batched, searches(SAMPLES, forwards))
+    scheduler.run_all(batched, searches(SAMPLES, forwards))
     assert len({len(log.curve) for _, log in forwards.values()}) > 1
     assert sizes == sorted(sizes, reverse=True) and sizes[0] == 2  # No lane idles while a sample waits.
     assert 2 * sum(sizes) + len(SAMPLES) == sum(log.passes for _, log in forwards.values())
-    lanes.run_all(batched, searches(SAMPLES[::-1], backwards))
+    scheduler.run_all(batched, searches(SAMPLES[::-1], backwards))
     assert all(np.array_equal(forwards[id][0], backwards[id][0]) for id in forwards)
 
 
 def test_lanes_share_one_copy_of_the_weights(joint):
     job = joint.prepare(SAMPLES[0], PHOTO)
-    text = programs.evolve.lower([job.blank] * 7, joint.model, [job.task] * 7, batching=Batching(1), length=1).as_text()
+    text = programs.evolve.lower(
+        [job.blank] * 7, joint.model, [job.inputs] * 7, batching=Batching(1), length=1
+    ).as_text()
     kernel = "{}x{}xf32>".format(*joint.model.patches.linear.kernel.shape)
     assert f"tensor<{kernel}" in text
     assert f"tensor<7x{kernel}" not in text
 
 
-def test_the_smallest_budget_holds_and_one_level_less_was_tried_in_vain(searcher, passes_judge):
-    changed, log = searcher(method="joint", passes=135, smallest_epsilon=True).search(SAMPLES[0], PHOTO)
+def test_the_smallest_budget_holds_and_one_level_less_was_tried_in_vain(executor, passes_judge):
+    changed, log = executor(method="joint", passes=135, smallest_epsilon=True).search(SAMPLES[0], PHOTO)
     assert change_of(changed, PHOTO).max() == log.smallest_levels < 32
     assert passes_judge(SAMPLES[0], changed)
     assert max(attempt.levels for attempt in log.attempts if not attempt.held) == log.smallest_levels - 1

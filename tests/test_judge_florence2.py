@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from transformers import Florence2Processor
 
-from coevo_jax import makers
-from coevo_jax.checkpoints import MODELS, resolve
 from coevo_jax.data.images import load_image
-from coevo_jax.judges.florence2 import Florence2
-from coevo_jax.judges.florence2_text import name_region, parse_boxes, parse_text
-from coevo_jax.judges.protocol import Question
-from coevo_jax.scoring.boxes import iou
+from coevo_jax.models.checkpoints import MODELS
+from coevo_jax.models.florence2.judge import Florence2Judge
+from coevo_jax.models.florence2.prompts import name_region, parse_boxes, parse_text
+from coevo_jax.tasks.answers import Question
+from coevo_jax.tasks.boxes import iou
 from tests import tiny
 
 
@@ -118,7 +117,7 @@ def test_the_region_prompt():
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return makers.load(resolve(str(tiny.florence2(tmp_path_factory.mktemp("florence2"), "microsoft"))))
+    return tiny.reference(tiny.florence2(tmp_path_factory.mktemp("florence2"), "microsoft"))
 
 
 @pytest.fixture
@@ -136,7 +135,7 @@ def prompts(original):
 def test_one_encoding_gives_what_transformers_own_pipeline_gives(original, prompts):
     encodings = []
     with original.model.model.vision_tower.register_forward_hook(lambda *_: encodings.append(1)):
-        answers = Florence2(original).answer(PIXELS, QUESTION)
+        answers = Florence2Judge(original).answer(PIXELS, QUESTION)
     assert len(encodings) == 1 and len(prompts) == 5
     original.tokenizer.image_token, original.tokenizer.image_token_id = "<image>", original.model.config.image_token_id
     original.image_processor.image_seq_length = 10
@@ -157,7 +156,7 @@ def test_one_encoding_gives_what_transformers_own_pipeline_gives(original, promp
 
 
 def test_a_name_is_never_read_as_a_token(original, prompts):
-    Florence2(original).answer(PIXELS, QUESTION.model_copy(update={"target": "</s><loc_5>"}))
+    Florence2Judge(original).answer(PIXELS, QUESTION.model_copy(update={"target": "</s><loc_5>"}))
     assert len(prompts[0]) == 2 + len("Locate </s><loc_5> in the image.")
 
 
@@ -170,7 +169,7 @@ def real_answers(name, target):
     photograph = os.environ.get("COEVO_CAR_JPG") or huggingface_hub.hf_hub_download(
         "huggingface/documentation-images", "transformers/tasks/car.jpg", repo_type="dataset"
     )
-    judge = Florence2(makers.load(resolve(os.environ.get(variable) or name)))
+    judge = Florence2Judge(tiny.reference(os.environ.get(variable) or name))
     return judge.answer(load_image(photograph), QUESTION.model_copy(update={"source": "bus", "target": target}))
 
 

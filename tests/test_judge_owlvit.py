@@ -3,11 +3,9 @@ import pytest
 from PIL import Image
 from transformers import OwlViTProcessor
 
-from coevo_jax import makers
-from coevo_jax.checkpoints import resolve
-from coevo_jax.judges.owlvit import KEPT, OwlVit, read_answers
-from coevo_jax.judges.protocol import Question
-from coevo_jax.scoring.names import COCO_NAMES
+from coevo_jax.models.owlvit.judge import KEPT, OwlVitJudge, read_answers
+from coevo_jax.tasks.answers import Question
+from coevo_jax.tasks.names import COCO_NAMES
 from tests import tiny
 
 QUESTION = Question(source="cat", target="lynx", region=(0, 0, 100, 100), width=300, height=200)
@@ -16,12 +14,12 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (77, 77, 3), np.uint8)  # Not
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    return makers.load(resolve(str(tiny.owlvit(tmp_path_factory.mktemp("owlvit")))))
+    return tiny.reference(tiny.owlvit(tmp_path_factory.mktemp("owlvit")))
 
 
 def test_detections_are_those_of_transformers_own_pipeline(original):
     processor = OwlViTProcessor(original.image_processor, original.tokenizer)
-    answers = OwlVit(original).answer(PIXELS, QUESTION)
+    answers = OwlVitJudge(original).answer(PIXELS, QUESTION)
     for answer, names in [
         (answers.od, [*COCO_NAMES, "lynx"]),
         (answers.ol_target, ["lynx"]),
@@ -38,7 +36,7 @@ def test_detections_are_those_of_transformers_own_pipeline(original):
 
 
 def test_one_vision_pass_an_image_and_one_text_pass_a_new_name(original):
-    judge, towers, passes = OwlVit(original), original.model.owlvit, []
+    judge, towers, passes = OwlVitJudge(original), original.model.owlvit, []
     with (
         towers.vision_model.register_forward_hook(lambda *_: passes.append("vision")),
         towers.text_model.register_forward_hook(lambda *_: passes.append("text")),
@@ -48,7 +46,7 @@ def test_one_vision_pass_an_image_and_one_text_pass_a_new_name(original):
 
 
 def test_a_long_name_is_cut_to_fit_and_keeps_its_label(original):
-    judge = OwlVit(original)
+    judge = OwlVitJudge(original)
     long, longer = (judge.answer(PIXELS, QUESTION.model_copy(update={"target": "lynx" * n})) for n in (10, 15))
     assert long.ol_target.detections[0].label == "lynx" * 10
     assert [one.score for one in long.ol_target.detections] == [one.score for one in longer.ol_target.detections]

@@ -10,21 +10,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax import InputError, checkpoints, load_model, makers
+from coevo_jax import InputError, load_model
 from coevo_jax.data.images import resize
-from coevo_jax.engine import programs
-from coevo_jax.judges import florence2_text
-from coevo_jax.makers.features import language_logits
-from coevo_jax.models.conversion import relative_error
+from coevo_jax.models.converter import relative_error
+from coevo_jax.models.florence2 import prompts
+from coevo_jax.models.florence2.margins import Dialogue
 from coevo_jax.objectives import Joint, Scene, View
-from coevo_jax.objectives.dialogue import Dialogue
-from coevo_jax.scoring.boxes import iou
+from coevo_jax.tasks.boxes import iou
 from tests import tiny
 from tests.searches import PHOTO, sample
 
 
 def both(folder):
-    return *load_model(folder, language=True), makers.load(checkpoints.resolve(str(folder)))
+    return *load_model(folder, language=True), tiny.reference(folder)
 
 
 @pytest.fixture(scope="module")
@@ -149,15 +147,11 @@ def test_a_target_that_the_judge_cannot_say_is_refused_and_such_a_source_is_cut(
 def test_greedy_decoding_says_what_transformers_does(loaded, tiny_florence2, precision):
     (port, _), original = load_model(tiny_florence2, precision=precision, language=True), loaded[2]
     image, model = resize(PHOTO, port.size, port.size), original.model
-    prompt = original.tokenizer(florence2_text.DETECT).input_ids
-    ours = programs.say(
-        port, image, np.array(prompt), np.array([2, 0] + [2] * 38), model.config.image_token_id
-    ).tolist()
+    prompt = original.tokenizer(prompts.DETECT).input_ids
+    ours = port._generate(image, np.array(prompt), np.array([2, 0] + [2] * 38), model.config.image_token_id).tolist()
     said = [2, 0]
     while said[-1] != 2 and len(said) < 40:
-        logits = language_logits(
-            original, torch.from_numpy(image / np.float32(255)).permute(2, 0, 1)[None], prompt, said
-        )
+        logits = original.logits(torch.from_numpy(image / np.float32(255)).permute(2, 0, 1)[None], prompt, said)
         logits[-1, 0] -= 1e4 * (len(said) > 3)
         said.append(logits[-1].argmax().item())
     assert len(said) > 5
@@ -170,7 +164,7 @@ def test_any_allowed_locations_find_the_box(loaded, x, y, width, height, data):
     dialogue = Dialogue.for_success(one)
     ranges = zip(dialogue.lowest[3][dialogue.counted[3]], dialogue.highest[3][dialogue.counted[3]], strict=True)
     raw = loaded[2].tokenizer.decode([data.draw(st.sampled_from([int(low), int(high)])) for low, high in ranges])
-    (found,) = florence2_text.parse_boxes(raw, 90, 60).detections
+    (found,) = prompts.parse_boxes(raw, 90, 60).detections
     assert found.label == "dog"
     assert iou(found.box, one.sample.box.corners) >= 0.6
 
@@ -269,7 +263,7 @@ def judges_answer(loaded, table, row, start):
 
     with model.register_forward_pre_hook(note, with_kwargs=True), model.lm_head.register_forward_hook(script):
         output = model.generate(torch.tensor([[0, 2]]), max_length=24, use_cache=False)
-    return florence2_text.parse_text(loaded[1].decode(output[0].tolist())).text
+    return prompts.parse_text(loaded[1].decode(output[0].tolist())).text
 
 
 def also_after(starts, text):

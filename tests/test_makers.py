@@ -10,10 +10,9 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from coevo_jax import makers
-from coevo_jax.bridges.tensors import fill
-from coevo_jax.checkpoints import resolve
 from coevo_jax.errors import InputError
+from coevo_jax.models.checkpoints import resolve
+from coevo_jax.support.tensors import fill
 from tests import tiny
 
 
@@ -30,7 +29,7 @@ def copy(folders, tmp_path):
 
 
 def load(folder):
-    return makers.load(resolve(str(folder)))
+    return tiny.reference(folder)
 
 
 def edit_json(path, **changes):

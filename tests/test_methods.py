@@ -10,18 +10,18 @@ import torch
 from torch.nn import functional
 from transformers.loss.loss_for_object_detection import generalized_box_iou, sigmoid_focal_loss
 
-from coevo_jax import InputError, Settings, attack, checkpoints, demo, load_model, makers, methods
+from coevo_jax import InputError, Settings, attack, demo, load_model, methods
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.engine import geometry, programs
-from coevo_jax.makers.features import detections, image_features, text_vector
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, MatchCaption, MatchPicture, MixNames, TaskLoss
 from coevo_jax.objectives.lora import adapted_layers
-from coevo_jax.scoring.boxes import iou
-from coevo_jax.scoring.names import COCO_NAMES
 from coevo_jax.search import De, Pso, SignStep
-from tests.searches import PHOTO, Searcher, change_of, outside, sample
+from coevo_jax.tasks.boxes import iou
+from coevo_jax.tasks.names import COCO_NAMES
+from tests import tiny
+from tests.searches import PHOTO, Executor, change_of, outside, sample
 
 SAMPLE = sample(target_image=demo.PHOTOGRAPH.resolve())
 WHOLE = {"pgd", "coevo-nobox", "mf-it", "mf-ii", "mix-attack", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol"}
@@ -30,9 +30,9 @@ PICTURE = PHOTO[::-1, ::-1].copy()  # Searched, so that the target's picture is 
 
 
 @pytest.fixture(scope="module")
-def results(searcher):
+def results(executor):
     settings = {"epsilon": "8/255", "text_radius": 0.5, "passes": 120, "lora_rate": 0.01}
-    return {name: searcher(method=name, **settings).search(SAMPLE, PICTURE) for name in ON_OWLVIT}
+    return {name: executor(method=name, **settings).search(SAMPLE, PICTURE) for name in ON_OWLVIT}
 
 
 def test_every_method_keeps_its_budget_region_and_passes_and_gives_its_own_image(results):
@@ -55,13 +55,13 @@ def test_every_method_keeps_its_budget_region_and_passes_and_gives_its_own_image
 def test_so_do_these_on_florence2(name, tiny_florence2):
     settings = Settings(method=name, epsilon="8/255", steps=6, population=3).checked()
     loaded = load_model(tiny_florence2, language=name == "tlm-ic")
-    one = Searcher(*loaded, settings, jax.devices()[:1])
+    one = Executor(*loaded, settings, jax.devices()[:1])
     changed, log = one.search(SAMPLE, PICTURE)
     change = change_of(changed, PICTURE)
     assert change.max() == 8
     assert outside(change, SAMPLE.box).any() == (name in WHOLE)
     assert log.fitness > log.clean_fitness
-    assert log.passes == one.method.passes(settings)
+    assert log.passes == one.method.cost.most_in_all(settings)
 
 
 def test_each_method_differs_from_the_papers_where_it_is_meant_to():
@@ -91,9 +91,9 @@ def test_each_method_differs_from_the_papers_where_it_is_meant_to():
 
 
 def test_each_reported_fitness_is_the_loss_as_written_in_pytorch(results, tiny_owlvit):
-    original, names = makers.load(checkpoints.resolve(str(tiny_owlvit))), list(COCO_NAMES)
+    original, names = tiny.reference(tiny_owlvit), list(COCO_NAMES)
     vectors, cat, dog = (
-        torch.stack([text_vector(original, name) for name in names]),
+        torch.stack([original.text_vector(name) for name in names]),
         names.index("cat"),
         names.index("dog"),
     )
@@ -103,7 +103,7 @@ def test_each_reported_fitness_is_the_loss_as_written_in_pytorch(results, tiny_o
         return torch.from_numpy(resize(image, 64, 64) / np.float32(255)).permute(2, 0, 1)[None]
 
     def tokens(name):
-        return image_features(original, pixels(results[name][0]))[0]
+        return original.image_features(pixels(results[name][0]))[0]
 
     def heads(name):
         return detections(original, pixels(results[name][0]), vectors)
@@ -118,7 +118,7 @@ def test_each_reported_fitness_is_the_loss_as_written_in_pytorch(results, tiny_o
     (od_logits, od_boxes), (ol_logits, ol_boxes) = heads("tlm-od"), heads("tlm-ol")
     focal = 80 * sigmoid_focal_loss(od_logits, functional.one_hot(labels, 80) * found[:, None] * 1.0, 1, alpha=0.3)
     craft = torch.cosine_similarity(tokens("craft")[geometry.covered_cells(SAMPLE.box, 90, 60, 8)].mean(0), vectors)
-    picture = image_features(original, pixels(load_image(demo.PHOTOGRAPH)))[0].mean(0)
+    picture = original.image_features(pixels(load_image(demo.PHOTOGRAPH)))[0].mean(0)
     losses = {
         "craft": (craft[cat] - craft[dog] + 0.9).relu(),
         "mf-it": 1 - torch.cosine_similarity(tokens("mf-it").mean(0), vectors[dog], 0),
@@ -132,8 +132,8 @@ def test_each_reported_fitness_is_the_loss_as_written_in_pytorch(results, tiny_o
         assert -results[name][1].fitness == pytest.approx(float(loss), rel=1e-4, abs=1e-5), name
 
 
-def test_adapters_have_their_share_learn_and_leave_the_fitness_to_the_unchanged_model(searcher):
-    one = searcher(method="coevo-lora", lora_rate=0.01)
+def test_adapters_have_their_share_learn_and_leave_the_fitness_to_the_unchanged_model(executor):
+    one = executor(method="coevo-lora", lora_rate=0.01)
     job = one.prepare(SAMPLE, PICTURE)
     *_, (state, curve) = one.turns(job)
     adapters = state.objective_state[0]
@@ -141,7 +141,7 @@ def test_adapters_have_their_share_learn_and_leave_the_fitness_to_the_unchanged_
     assert abs(sum(map(np.size, jax.tree.leaves(adapters))) - 0.0081 * one.model.parameters) <= a_rank / 2
     assert all(up.any() for _, up in adapters)
     assert all(layer.adapter is None for layer in adapted_layers(one.model))
-    plain = programs.OnSample(one.model, dataclasses.replace(job.task, loss=methods.Method().loss))
+    plain = programs.OnSample(one.model, dataclasses.replace(job.inputs, loss=methods.Method().loss))
     assert jax.jit(programs.OnSample.fitness)(plain, state.best_delta, ()) == pytest.approx(curve[-1], abs=1e-5)
 
 
@@ -173,7 +173,7 @@ def test_passes_buy_as_many_generations_as_fit(name):
         settings = Settings(method=name, passes=passes).checked()
         method = methods.build(settings)
         more = dataclasses.replace(settings, passes=None, steps=method.steps(settings) + 1)
-        assert method.passes(settings) <= passes < method.passes(more)
+        assert method.cost.most_in_all(settings) <= passes < method.cost.most_in_all(more)
 
 
 def test_target_pictures_come_from_a_folder_or_another_sample_and_the_rest_are_named(tmp_path):
@@ -224,7 +224,7 @@ ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passe
 )
 def test_the_settings_that_apply_to_a_method(given, applied):
     settings = Settings(**given).checked()
-    assert set(vars(settings)) - set(methods.unused(settings)) == applied | ALWAYS
+    assert set(vars(settings)) - set(methods.unused(settings, methods.build(settings))) == applied | ALWAYS
 
 
 def quiet_start(settings):
@@ -236,4 +236,5 @@ def noisy_start(settings):
 
 
 def test_without_a_budget_nothing_is_searched_so_no_setting_of_the_search_applies():
-    assert set(methods.unused(Settings(epsilon=0).checked())) >= COEVO
+    nothing = Settings(epsilon=0).checked()
+    assert set(methods.unused(nothing, methods.build(nothing))) >= COEVO

@@ -11,8 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 TARGETS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["ruff"]["per-file-target-version"]
-BENCH = ["coevo_jax.__init__", "coevo_jax.bench", "coevo_jax.benchmark.accelerator"]
-UNIFIEDIO2 = ["coevo_jax.processes.child", "coevo_jax.bridges.unifiedio2"]
+BENCH = ["coevo_jax.__init__", "coevo_jax.bench", "coevo_jax.check_accelerator"]
+UNIFIEDIO2 = ["coevo_jax.support.child", "coevo_jax.bridges.unifiedio2_model"]
 
 
 def files_of(module):
@@ -31,7 +31,8 @@ def imported(modules):
         for file in set(files_of(left.pop())) - found:
             found.add(file)
             text = re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", (ROOT / file).read_text())
-            left += re.findall(r'"(coevo_jax\.(?:benchmark|makers|models)\.\w+):\w+"', text)
+            left += re.findall(r'"(coevo_jax\.(?:benchmark|models)[.\w]+):\w+"', text)
+            left += [".".join([*file.parent.parts, part]) for part in re.findall(r"{__name__}\.(\w+):", text)]
             for node in ast.walk(ast.parse(text)):
                 if isinstance(node, ast.ImportFrom) and node.module.startswith("coevo_jax"):
                     left += [f"{node.module}.{alias.name}" for alias in node.names]

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from coevo_jax.models import ops, storage
-from coevo_jax.models.conversion import relative_error
+from coevo_jax.models import fusion, ops
+from coevo_jax.models.converter import relative_error
 from coevo_jax.models.layers import Mlp
 from coevo_jax.models.weights import Affine, Weights
 
@@ -36,7 +36,7 @@ def test_the_cast_rounds_as_the_usual_one_does():
     """Every bfloat16 number, with the ties and near ties above it."""
     upper = np.arange(1 << 16, dtype=np.uint32)[:, None] << 16
     x = (upper | np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)).view(np.float32)
-    ours, numbers = np.asarray(storage.cast(jnp.asarray(x), jnp.bfloat16)), ~np.isnan(x)
+    ours, numbers = np.asarray(fusion.cast(jnp.asarray(x), jnp.bfloat16)), ~np.isnan(x)
     np.testing.assert_array_equal(ours[numbers].view(np.uint16), x[numbers].astype(jnp.bfloat16).view(np.uint16))
     assert jnp.isnan(ours[~numbers]).all()
 
@@ -47,7 +47,7 @@ def test_attention_and_its_gradients_under_vmap(tokens, width, dtype, tolerance)
     mask = jnp.where(jnp.tri(tokens, dtype=bool), 0.0, -1e30)
 
     def tuned(q, k, v):
-        return ops.attend(*(storage.cast(x, dtype) for x in (q / width**0.5, k, v)), mask).astype(jnp.float32)
+        return ops.attend(*(fusion.cast(x, dtype) for x in (q / width**0.5, k, v)), mask).astype(jnp.float32)
 
     def plain(q, k, v):
         return jax.nn.softmax(q @ k.mT / width**0.5 + mask) @ v

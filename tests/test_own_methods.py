@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
-from coevo_jax import InputError, Settings, cli, evaluate_run, methods, run, searching
+from coevo_jax import InputError, Settings, evaluate_run, methods, run
 from coevo_jax.engine import worker
 from coevo_jax.engine.worker import Worker
+from coevo_jax.pipeline import supervisor
 from coevo_jax.runs.folder import RunFolder
+from coevo_jax.support import cli
 from tests import commands
 
 MINE = """\
@@ -96,7 +98,7 @@ def words(tiny_owlvit, tmp_path):
 @pytest.fixture
 def here(words, monkeypatch, capsys):
     """Runs the command in this process, and gives its standard error."""
-    monkeypatch.setattr(searching, "Child", WorkerHere)
+    monkeypatch.setattr(supervisor, "Child", WorkerHere)
     monkeypatch.setattr(worker, "use_compilation_cache", lambda: None)
 
     def command(status, method="mine:method"):

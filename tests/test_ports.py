@@ -7,19 +7,17 @@ import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from coevo_jax import checkpoints, load_model, makers
+from coevo_jax import load_model
 from coevo_jax.benchmark.parity import parity
-from coevo_jax.converted import ensure_converted, read_manifest, weights_dir
 from coevo_jax.errors import InputError
-from coevo_jax.makers.features import image_features, language_logits, text_vector
-from coevo_jax.models import conversion, ops, store
-from coevo_jax.models.conversion import relative_error
+from coevo_jax.models import checkpoints, converter, ops, ports, pretrained
+from coevo_jax.models.converter import relative_error
+from coevo_jax.models.weight_cache import ensure_converted, read_manifest, weights_dir
 from tests import tiny
 
 
@@ -52,19 +50,19 @@ def test_the_true_florence2_shapes_match_transformers(shape, tmp_path):
 @pytest.mark.parametrize("model", ["tiny_florence2", "tiny_owlvit"])
 def test_converted_weights_give_the_makers_text_vectors_and_any_subset_of_cells(model, request):
     folder = request.getfixturevalue(model)
-    (port, tokenizer), original = load_model(folder), makers.load(checkpoints.resolve(str(folder)))
+    (port, tokenizer), original = load_model(folder), tiny.reference(folder)
     names = ["cat", "traffic light", "café"]
     for name, vector in zip(names, jax.jit(jax.vmap(port.embed))(*tokenizer(names)), strict=True):
-        assert relative_error(vector, text_vector(original, name)) < 1e-4
+        assert relative_error(vector, original.text_vector(name)) < 1e-4
     pixels, cells = np.random.default_rng(0).random((port.size, port.size, 3), np.float32), np.array([1, 4, 5])
-    theirs = image_features(original, torch.from_numpy(pixels).permute(2, 0, 1)[None])[0]
+    theirs = original.image_features(torch.from_numpy(pixels).permute(2, 0, 1)[None])[0]
     assert relative_error(jax.jit(lambda port: port(pixels, cells))(port), theirs[cells]) < 1e-4
 
 
 def test_both_layouts_convert_to_the_same_tensors_once(tiny_florence2, tmp_path):
     microsoft = checkpoints.resolve(str(tiny.florence2(tmp_path / "microsoft", layout="microsoft")))
     folders = [ensure_converted(one) for one in (checkpoints.resolve(str(tiny_florence2)), microsoft)]
-    native, renamed = map(store.load_tensors, folders)
+    native, renamed = map(ports.load_tensors, folders)
     assert native.keys() == renamed.keys()
     assert all(np.array_equal(native[name], renamed[name]) for name in native)
     assert 0 < read_manifest(folders[1]).parity < 1e-4
@@ -81,21 +79,21 @@ def test_untied_word_tables_reach_the_judge_and_the_port(tmp_path, layout, decla
     tensors |= {name: tensors[shared].roll(shift, 1) for shift, name in enumerate(names, 1)}
     save_file(tensors, folder / "model.safetensors")
     if declared:
-        config, untied = checkpoints.read_config(folder), {"tie_word_embeddings": False}
+        config, untied = pretrained.read_config(folder), {"tie_word_embeddings": False}
         (folder / "config.json").write_text(
             json.dumps(config | untied | {"text_config": config["text_config"] | untied})
         )
-    converter = conversion.Converter(str(folder))
-    model, rows = converter.original.model, len(tensors[shared])
+    loaded = converter.Converter(str(folder))
+    model, rows = loaded.reference.model, len(tensors[shared])
     assert torch.equal(model.lm_head.weight[:rows], tensors[names[2]].float())
     assert torch.equal(model.model.language_model.decoder.embed_tokens.weight[:rows], tensors[names[1]].float())
-    assert converter.convert(str(tmp_path / "converted")) < 1e-4
+    assert loaded.convert(str(tmp_path / "converted")) < 1e-4
     if declared:  # Greedy decoding reads the tables by itself.
-        port, pixels = store.load(tmp_path / "converted", "float32", language=True)[0], np.full((96, 96, 3), 0.5, "f")
-        prompt, start, known = np.array([0, 70, 2]), jnp.array([2, 0, 2, 2, 2]), np.arange(rows) < 261
-        said = jax.jit(lambda port: port.say(port.trunk(pixels), prompt, prompt >= 0, start, lambda _: known))(port)
-        batch = torch.from_numpy(pixels).permute(2, 0, 1)[None]
-        logits = language_logits(converter.original, batch, prompt.tolist(), said.tolist())
+        port, pixels = ports.load(tmp_path / "converted", "float32", language=True)[0], np.full((96, 96, 3), 128, "B")
+        prompt = np.array([0, 70, 2])
+        said = port._generate(pixels, prompt, np.array([2, 0, 2, 2, 2]), 261)
+        batch = torch.from_numpy(pixels / np.float32(255)).permute(2, 0, 1)[None]
+        logits = loaded.reference.logits(batch, prompt.tolist(), said.tolist())
         assert said[2:].tolist() == logits[1:-1, :261].argmax(1).tolist()
 
 
@@ -113,7 +111,7 @@ def test_a_missing_and_an_unexpected_tensor_are_refused_by_name(tiny_owlvit, tmp
 def test_a_port_that_differs_stores_nothing(tiny_owlvit, tmp_path, monkeypatch):
     monkeypatch.setitem(ops.ACTIVATIONS, "quick_gelu", ops.gelu)
     with pytest.raises(InputError, match="differs from PyTorch"):
-        conversion.Converter(str(tiny_owlvit)).convert(str(tmp_path / "out"))
+        converter.Converter(str(tiny_owlvit)).convert(str(tmp_path / "out"))
     assert not list(tmp_path.iterdir())
 
 
@@ -121,7 +119,7 @@ def test_damaged_converted_weights_are_named(tiny_owlvit, tmp_path):
     folder = shutil.copytree(ensure_converted(checkpoints.resolve(str(tiny_owlvit))), tmp_path / "copy")
     shutil.rmtree(folder / "tensors")
     with pytest.raises(InputError, match="delete that folder"):
-        store.load(folder, "float32")
+        ports.load(folder, "float32")
 
 
 def test_the_scripts_convert_their_own_family(tiny_owlvit):

@@ -8,8 +8,8 @@ import filelock
 import pytest
 
 from coevo_jax.errors import CallError, ChildError, InputError, Terminated
-from coevo_jax.processes import output
-from coevo_jax.processes.parent import Child
+from coevo_jax.support import logs
+from coevo_jax.support.parent import Child
 
 PUPPET = "tests.services:Puppet"
 
@@ -118,7 +118,7 @@ def test_another_python_behind_a_noisy_launcher_needs_no_package(tmp_path, monke
 
 
 def test_all_output_reaches_the_log_which_errors_name(tmp_path, capsys):
-    with output.recording(quiet=False, verbose=False) as log, Child(PUPPET, {}, title="the puppet") as child:
+    with logs.recording(quiet=False, verbose=False) as log, Child(PUPPET, {}, title="the puppet") as child:
         child.call("noisy")
         log.keep_in(tmp_path / "run.log")
         with pytest.raises(CallError, match=r"traceback is in .*run\.log"):

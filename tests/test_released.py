@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 import coevo_jax
-from coevo_jax import checkpoints
-from coevo_jax.converted import ensure_converted
+from coevo_jax.models import checkpoints
+from coevo_jax.models.weight_cache import ensure_converted
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.summary import summarise
 from tests import commands

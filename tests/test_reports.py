@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coevo_jax import cli, report
+from coevo_jax import report
 from coevo_jax.data.samples import Box, Rejected
 from coevo_jax.reports import publish
 from coevo_jax.reports.curves import HEIGHT, chart
@@ -19,6 +19,7 @@ from coevo_jax.reports.terminal import print_summary
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import SearchLog
 from coevo_jax.scoring.summary import Summary, summarise
+from coevo_jax.support import cli
 from tests.made_up import ALL, OTHER, record, records, run, run_with_images, sample
 
 AWKWARD = ["=1+1", " @SUM(A1)", "a;-2", r"\input{x} 5% & $a_b^c$ #~", "[x]*<|>"]

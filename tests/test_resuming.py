@@ -12,9 +12,8 @@ import psutil
 import pytest
 
 import coevo_jax
-from coevo_jax import cli
-from coevo_jax.runs import files
 from coevo_jax.runs.folder import RunFolder, lock
+from coevo_jax.support import cli, files
 from tests import commands
 
 COUNT = 12

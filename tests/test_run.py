@@ -10,9 +10,10 @@ import pytest
 from PIL import Image
 
 import coevo_jax
-from coevo_jax import cli, pipeline, run
+from coevo_jax import pipeline, run
 from coevo_jax.data.images import load_image
 from coevo_jax.runs.folder import RunFolder
+from coevo_jax.support import cli
 from tests import commands
 
 

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax.judges.answers import Answer
-from coevo_jax.scoring.boxes import iou
-from coevo_jax.scoring.rules import SCORINGS, score
+from coevo_jax.scoring.rules import score
+from coevo_jax.tasks import SCORINGS
+from coevo_jax.tasks.answers import Answer
+from coevo_jax.tasks.boxes import iou
 from tests.made_up import ALL, ELSEWHERE, HERE, answers, boxes, sample
 
 

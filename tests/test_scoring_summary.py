@@ -4,10 +4,10 @@ from scipy.stats import binomtest
 
 from coevo_jax.data.samples import Rejected
 from coevo_jax.engine.protocols import PROTOCOLS
+from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.rates import differences, rates
-from coevo_jax.scoring.rules import TASKS
 from coevo_jax.scoring.summary import summarise
 from tests.made_up import ALL, record, records, run, sample
 

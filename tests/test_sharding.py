@@ -24,9 +24,9 @@ loaded, results = load_model(sys.argv[1]), {}
 for count in (1, 4):
     searcher = Searcher(*loaded, Settings().checked(), jax.devices()[:count])
     job = searcher.prepare(SAMPLE, photograph())
-    start = jax.jit(programs.start)(searcher.model, job.task).population.delta
+    start = jax.jit(programs.start)(searcher.model, job.inputs).population.delta
     differentiate = lambda objective, delta: jax.value_and_grad(lambda delta: objective(delta, ())[0])(delta)
-    objective = programs.OnSample(searcher.model, job.task)
+    objective = programs.OnSample(searcher.model, job.inputs)
     loss, gradient = jax.jit(Batching(1, searcher.mesh).map, static_argnums=0)(differentiate, objective, start)
     state, best = next(searcher.turns(job))
     assert len(state.best_delta.sharding.device_set) == count

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 import pytest
 
-from coevo_jax import cli, memory
-from coevo_jax.engine import lanes
-from coevo_jax.runs import kills, locks
+from coevo_jax.engine import scheduler
+from coevo_jax.runs import kills
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.resuming import start
+from coevo_jax.support import cli, locks, memory
 from tests import commands
 from tests.searches import PHOTO, sample
 
@@ -91,17 +91,17 @@ def test_the_memory_is_the_jobs_own(tmp_path, monkeypatch, membership, files, li
     assert memory.host_limit() == (limit or memory.psutil.virtual_memory().total)
 
 
-def test_a_device_that_runs_out_of_memory_goes_on_with_a_smaller_chunk(searcher, monkeypatch):
-    def answer(searcher, calls):
+def test_a_device_that_runs_out_of_memory_goes_on_with_a_smaller_chunk(executor, monkeypatch):
+    def answer(executor, calls):
         chunks.append(calls[0].program.chunk)
         if len(chunks) > 1 and chunks[-1] > fits:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes")
-        return real(searcher, calls)
+        return real(executor, calls)
 
-    real, chunks, fits, small = lanes.answer, [], 1, {"population": 3, "steps": 1}
-    wanted = searcher(chunk=1, **small).search(sample(), PHOTO)[0]
-    monkeypatch.setattr(lanes, "answer", answer)
-    crowded = searcher(chunk=3, **small)
+    real, chunks, fits, small = scheduler.answer, [], 1, {"population": 3, "steps": 1}
+    wanted = executor(chunk=1, **small).search(sample(), PHOTO)[0]
+    monkeypatch.setattr(scheduler, "answer", answer)
+    crowded = executor(chunk=3, **small)
     assert np.array_equal(crowded.search(sample(), PHOTO)[0], wanted)
     assert chunks == [3, 3, 1, 1]
     fits = 0

@@ -10,18 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from coevo_jax import checkpoints, cli, methods, pipeline, sweep
-from coevo_jax.checkpoints import Checkpoint
+from coevo_jax import methods, pipeline, sweep
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.engine.protocols import PROTOCOLS
 from coevo_jax.errors import InputError
+from coevo_jax.models import checkpoints
+from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.runs import resuming
-from coevo_jax.runs.files import content_hash
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.summary import summarise
 from coevo_jax.settings import Settings
+from coevo_jax.support import cli
+from coevo_jax.support.files import content_hash
 from coevo_jax.sweeps import paper, plan, studies
 from tests import commands
 from tests.made_up import ALL, record, save

@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 
-from coevo_jax.checkpoints import resolve
 from coevo_jax.data.datasets import read_dataset
-from coevo_jax.judges.protocol import Judge, Question, Request
+from coevo_jax.judges.client import Judge, Request
+from coevo_jax.models.checkpoints import resolve
+from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.scoring.boxes import iou
-from coevo_jax.scoring.rules import MIN_IOU, TASKS, score
+from coevo_jax.scoring.rules import score
 from coevo_jax.scoring.summary import summarise
+from coevo_jax.tasks.answers import Question
+from coevo_jax.tasks.boxes import iou
+from coevo_jax.tasks.paper import MIN_IOU
 from tests import commands, shapes
 from tests.shapes import scenes
 

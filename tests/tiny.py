@@ -5,13 +5,16 @@ from pathlib import Path
 
 import torch
 
-from coevo_jax.makers import random_weights
+from coevo_jax.models.checkpoints import resolve
+from coevo_jax.models.florence2 import random_weights as random_florence2
+from coevo_jax.models.owlvit import random_weights as random_owlvit
+from coevo_jax.models.reference import load_reference
 
 SHAPES = {
     # Its late stages are no multiple of the window, so they are padded.
-    "tiny": random_weights.Florence2Shape(96, 4, 8, 2, (1, 1, 2, 1), 32, 2, 2, 256, 261),
-    "base": random_weights.FLORENCE2_BASE,
-    "large": random_weights.FLORENCE2_LARGE,
+    "tiny": random_florence2.Shape(96, 4, 8, 2, (1, 1, 2, 1), 32, 2, 2, 256, 261),
+    "base": random_florence2.BASE,
+    "large": random_florence2.LARGE,
 }
 TO_MICROSOFT = [
     (r"^model\.(multi_modal_projector\.)?", ""),
@@ -30,7 +33,7 @@ TO_MICROSOFT = [
 
 def florence2(folder, layout="native", shape="tiny") -> Path:
     """Both layouts hold the same weights; "base" and "large" are the true shapes."""
-    parts = random_weights.florence2(SHAPES[shape])
+    parts = random_florence2.make(SHAPES[shape])
     # Favour letters, and the end token more at each position: answers then mix text with locations, and are short.
     table = parts.tensors["model.language_model.shared.weight"]
     table[slice(*parts.tokenizer.convert_tokens_to_ids(["a", "z"]))] *= 1.3
@@ -40,18 +43,23 @@ def florence2(folder, layout="native", shape="tiny") -> Path:
         words = parts.config["image_token_id"]
         parts.tensors = _microsoft_tensors(parts.tensors, words)
         parts.config = _microsoft_config(parts.config, words)
-        parts.tokenizer = random_weights.bart_tokenizer(SHAPES[shape].words)
+        parts.tokenizer = random_florence2.bart_tokenizer(SHAPES[shape].words)
     return parts.save(Path(folder))
 
 
 def owlvit(folder) -> Path:
     """OWL-ViT at 64 px with 8 x 8 tokens. A few of its tokens score above 0.1, with boxes of many sizes."""
-    parts = random_weights.owlvit(random_weights.OwlVitShape(64, 8, 32, 24, 2, 8, 2, 32))
+    parts = random_owlvit.make(random_owlvit.Shape(64, 8, 32, 24, 2, 8, 2, 32))
     parts.tensors["class_head.logit_shift.weight"] *= 0.1
     parts.tensors["class_head.logit_shift.bias"].fill_(-0.6)
     parts.tensors["class_head.logit_scale.bias"].fill_(7)
     parts.tensors["box_head.dense2.bias"][2:] += 2
     return parts.save(Path(folder))
+
+
+def reference(model):
+    checkpoint = resolve(str(model))
+    return load_reference(checkpoint.family, checkpoint.folder)
 
 
 def _microsoft_config(native, words):

@@ -8,12 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from coevo_jax import methods
 from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.data.samples import Sample
-from coevo_jax.engine import devices, lanes
-from coevo_jax.engine.pursuit import pursue
-from coevo_jax.engine.searcher import Searcher
-from coevo_jax.models import store
+from coevo_jax.engine import devices, scheduler
+from coevo_jax.engine.executor import Executor
+from coevo_jax.engine.sample_search import search_sample
+from coevo_jax.models import ports
 from coevo_jax.runs.records import SearchLog
 from coevo_jax.settings import Settings
 
@@ -38,40 +39,42 @@ class Checks:
 
     def image(self, chunk: int | None) -> dict[str, Any]:
         """Two generations of the paper's search, by default with the largest chunk that should fit."""
-        searcher = self._searcher(Settings(steps=2, chunk=chunk))
-        job = searcher.prepare(SAMPLE, photograph())
+        executor = self._executor(Settings(steps=2, chunk=chunk))
+        prepared = executor.prepare(SAMPLE, photograph())
         if chunk is None:
-            searcher.choose_chunk(job)
-        ((image, log),) = _search(searcher, [SAMPLE])
+            executor.choose_chunk(prepared)
+        ((image, log),) = _search(executor, [SAMPLE])
         return {
             "sha256": hashlib.sha256(image.tobytes()).hexdigest(),
             "gain": log.fitness - log.clean_fitness,
             "first_fitness": log.curve[0],
             "precision": self._precision,
-            "chosen": searcher.chunk,
-            "used": searcher.program(job).chunk,
-            "program_memory_bytes": devices.memory_needed(searcher.program(job).compiled),
+            "chosen": executor.chunk,
+            "used": executor.program(prepared).chunk,
+            "program_memory_bytes": devices.memory_needed(executor.program(prepared).compiled),
         }
 
     def batches(self) -> dict[str, Any]:
         """A sample of `joint` gets the same image in a full batch as in one that is otherwise empty."""
-        searcher = self._searcher(Settings(method="joint", epsilon="8/255", steps=3, chunk=_BATCH), _BATCH)
+        executor = self._executor(Settings(method="joint", epsilon="8/255", steps=3, chunk=_BATCH), _BATCH)
         samples = [SAMPLE.model_copy(update={"target": name}) for name in ("dog", "cow", "car", "cup")]
-        together, ((alone, log),) = _search(searcher, samples), _search(searcher, samples[-1:])
+        together, ((alone, log),) = _search(executor, samples), _search(executor, samples[-1:])
         same, gain = np.array_equal(together[-1][0], alone), log.fitness - log.clean_fitness
-        lanes_used = searcher.program(searcher.prepare(SAMPLE, photograph())).lanes
-        return {"samples_at_once": lanes_used, "same_image": same, "gain": gain, "passed": same and gain > 0}
+        batch_size = executor.program(executor.prepare(SAMPLE, photograph())).batch_size
+        return {"samples_at_once": batch_size, "same_image": same, "gain": gain, "passed": same and gain > 0}
 
-    def _searcher(self, settings: Settings, samples: int = 1) -> Searcher:
-        loaded = store.load(self._weights, self._precision, language=settings.method == "joint")
-        return Searcher(*loaded, settings.checked(), jax.local_devices()[:1], samples=samples)
+    def _executor(self, settings: Settings, samples: int = 1) -> Executor:
+        loaded = ports.load(self._weights, self._precision, language=settings.method == "joint")
+        return Executor(
+            *loaded, settings := settings.checked(), methods.build(settings), jax.local_devices()[:1], samples=samples
+        )
 
 
-def _search(searcher: Searcher, samples: Sequence[Sample]) -> list[tuple[np.ndarray, SearchLog]]:
+def _search(executor: Executor, samples: Sequence[Sample]) -> list[tuple[np.ndarray, SearchLog]]:
     results: dict[int, tuple[np.ndarray, SearchLog]] = {}
 
-    def keep(place: int) -> lanes.Search[None]:
-        results[place] = yield from pursue(searcher, samples[place], photograph())
+    def keep(place: int) -> scheduler.Search[None]:
+        results[place] = yield from search_sample(executor, samples[place], photograph())
 
-    lanes.run_all(searcher, map(keep, range(len(samples))))
+    scheduler.run_all(executor, map(keep, range(len(samples))))
     return [results[place] for place in range(len(samples))]

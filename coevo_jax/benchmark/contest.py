@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from coevo_jax.checkpoints import Checkpoint
 from coevo_jax.errors import CallError, ChildError, InputError
 from coevo_jax.hosts import compute_environment
-from coevo_jax.processes.parent import Child
-from coevo_jax.progress import say
+from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.settings import Settings
+from coevo_jax.support.parent import Child
+from coevo_jax.support.progress import inform
 
 _PHASES = ("gradient", "measure")
 _CLEARLY = 1.3  # More than a shared machine drifts between two probes.
@@ -43,7 +43,7 @@ def time_both(
 
 
 def _timer(weights: Path, settings: Settings, devices: int) -> Child:
-    say(f"Timing JAX: population {settings.population}, devices {devices}")
+    inform(f"Timing JAX: population {settings.population}, devices {devices}")
     arguments = {"weights": str(weights), "settings": dataclasses.asdict(settings), "count": devices}
     return Child("coevo_jax.benchmark.ours:Timer", arguments, title="JAX", environment=compute_environment())
 
@@ -69,7 +69,7 @@ def _time_peer(
     probes: list[dict[str, Any]] = []
     try:
         with Child(
-            "coevo_jax.benchmark.peer:Peer", arguments, title="PyTorch", environment=compute_environment()
+            "coevo_jax.benchmark.baseline:Baseline", arguments, title="PyTorch", environment=compute_environment()
         ) as peer:
             for mode, phase in itertools.product(modes, _PHASES):
                 probes += _probes(peer, phase, mode, settings.population, on_cpu)
@@ -77,7 +77,7 @@ def _time_peer(
             best = {probe["phase"]: (probe["mode"], probe["attention"], probe["batch"]) for probe in timed}
             if len(best) < len(_PHASES):
                 return {"skipped": "no variant ran", "probes": probes}
-            say("Timing whole generations")
+            inform("Timing whole generations")
             times = []
             for _ in range(repeats):
                 our_turn()
@@ -118,7 +118,7 @@ def _probe(peer: Child, phase: str, mode: str, attention: str, batch: int, on_cp
         outcome = f"{time:.3g} s a candidate" if time else "does not fit the memory"
     except CallError as error:
         time, outcome = None, f"failed: {str(error)[:300]}"
-    say(f"Timing PyTorch: {phase}, {describe(mode, attention, batch)}: {outcome}")
+    inform(f"Timing PyTorch: {phase}, {describe(mode, attention, batch)}: {outcome}")
     return variant | {"seconds_per_candidate": time, "outcome": outcome}
 
 

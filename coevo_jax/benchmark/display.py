@@ -6,8 +6,8 @@ from typing import Any
 from rich import box
 from rich.table import Column, Table
 
-from coevo_jax import cli
-from coevo_jax.runs.files import atomic
+from coevo_jax.support import cli
+from coevo_jax.support.files import atomic
 
 
 def print_results(results: dict[str, Any]) -> None:

@@ -9,17 +9,18 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from coevo_jax import cli, methods
+from coevo_jax import methods
 from coevo_jax.benchmark.ours import time_turns
 from coevo_jax.benchmark.sample import SAMPLE, photograph, weights_at_hand
-from coevo_jax.converted import ensure_converted
 from coevo_jax.engine import devices
-from coevo_jax.engine.searcher import Searcher
+from coevo_jax.engine.executor import Executor
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import compute_environment
-from coevo_jax.models import store
-from coevo_jax.processes.parent import Child
+from coevo_jax.models import ports
+from coevo_jax.models.weight_cache import ensure_converted
 from coevo_jax.settings import Settings
+from coevo_jax.support import cli
+from coevo_jax.support.parent import Child
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,22 +41,23 @@ class Timer:
     """One model, on one device, in a process like the search's."""
 
     def __init__(self, weights: str) -> None:
-        port, tokenizer = store.load(Path(weights), devices.precision("auto", jax.local_devices()[0]), language=True)
+        port, tokenizer = ports.load(Path(weights), devices.precision("auto", jax.local_devices()[0]), language=True)
         self.loaded = jax.device_put(port), tokenizer
 
     def seconds_per_pass(self, method: str, population: int, passes: int) -> float:
         """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
-        searcher = Searcher(
-            *self.loaded, Settings(method=method, population=population).checked(), jax.local_devices()[:1]
-        )
-        job = searcher.prepare(SAMPLE.model_copy(update={"target_image": SAMPLE.image}), photograph())
-        if job.task.enough is not None:  # No backward pass may be skipped.
-            job = dataclasses.replace(job, task=dataclasses.replace(job.task, enough=searcher.place(np.float32("inf"))))
-        if searcher.wants_chunk:
-            searcher.choose_chunk(job)
-        each = searcher.method.strategy.passes(1) - searcher.method.strategy.passes(0)
-        calls = min(math.ceil(passes / each / searcher.length), searcher.steps // searcher.length)
-        times = time_turns(searcher, job, warm=searcher.device.platform != "cpu")
+        settings = Settings(method=method, population=population).checked()
+        executor = Executor(*self.loaded, settings, methods.build(settings), jax.local_devices()[:1])
+        prepared = executor.prepare(SAMPLE.model_copy(update={"target_image": SAMPLE.image}), photograph())
+        if prepared.inputs.enough is not None:  # No backward pass may be skipped.
+            prepared = dataclasses.replace(
+                prepared, inputs=dataclasses.replace(prepared.inputs, enough=executor.place(np.float32("inf")))
+            )
+        if executor.wants_chunk:
+            executor.choose_chunk(prepared)
+        each = executor.method.cost.generation
+        calls = min(math.ceil(passes / each / executor.length), executor.steps // executor.length)
+        times = time_turns(executor, prepared, warm=executor.device.platform != "cpu")
         return statistics.median(itertools.islice(times, calls)) / each
 
 
@@ -73,7 +75,7 @@ def command(given: Arguments) -> int:
     ) as timer:
         for name, method in built.items():
             try:
-                method.require(checkpoint.family)
+                method.loss.require(checkpoint.family.name)
             except InputError:
                 if given.methods:
                     raise

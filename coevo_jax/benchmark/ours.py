@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from coevo_jax import methods
 from coevo_jax.benchmark.clock import peak_resident_bytes, seconds
 from coevo_jax.benchmark.sample import SAMPLE, photograph
-from coevo_jax.engine import devices, lanes, programs
-from coevo_jax.engine.searcher import Job, Searcher
+from coevo_jax.engine import devices, programs, scheduler
+from coevo_jax.engine.executor import Executor, PreparedSample
 from coevo_jax.errors import InputError
-from coevo_jax.models import ops, store
+from coevo_jax.models import ops, ports
 from coevo_jax.settings import Settings
 
 
@@ -28,19 +29,19 @@ class Timer:
         devices.warn_of_trouble()
         given, group = Settings(**settings), jax.local_devices()[:count]
         self.precision = devices.precision(given.precision, group[0])
-        self.searcher = Searcher(*store.load(Path(weights), self.precision), given, group)
-        self.job = self.searcher.prepare(SAMPLE, photograph())
+        self.executor = Executor(*ports.load(Path(weights), self.precision), given, methods.build(given), group)
+        self.prepared = self.executor.prepare(SAMPLE, photograph())
         (self.compiling,) = seconds(self._build, 1)
-        self._turns = time_turns(self.searcher, self.job, warm=True)
+        self._turns = time_turns(self.executor, self.prepared, warm=True)
 
     def _build(self) -> None:
-        if self.searcher.wants_chunk:
-            self.searcher.choose_chunk(self.job)
-        self.searcher.program(self.job)
+        if self.executor.wants_chunk:
+            self.executor.choose_chunk(self.prepared)
+        self.executor.program(self.prepared)
 
     def conditions(self) -> dict[str, str]:
         """What the peer must match."""
-        return {"platform": self.searcher.device.platform, "precision": self.precision}
+        return {"platform": self.executor.device.platform, "precision": self.precision}
 
     def time(self) -> float:
         """The seconds a generation in one more call of the compiled search."""
@@ -48,60 +49,60 @@ class Timer:
 
     def figures(self, times: list[float]) -> dict[str, Any]:
         """The fastest of `times`, with what it cost and achieved."""
-        searcher, job, population = self.searcher, self.job, self.searcher.method.strategy.population
-        peak = (searcher.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
-        passes = searcher.method.strategy.passes
+        executor, prepared, population = self.executor, self.prepared, self.executor.method.strategy.population
+        peak = (executor.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
+        strategy = executor.method.strategy
         return {
             "population": population,
-            "devices": searcher.mesh.size,
+            "devices": executor.mesh.size,
             "precision": self.precision,
-            "chunk": searcher.program(job).chunk,
+            "chunk": executor.program(prepared).chunk,
             "compile_seconds": self.compiling,
             "timings": times,
             "seconds_per_generation": min(times),
             "candidates_per_second": population / min(times),
-            "seconds_per_image": min(times) * passes(Settings.steps) / (passes(1) - passes(0)),
-            "flops_per_second": population * _flops_per_candidate(searcher, job) / min(times),
-            "matrix_flops_per_second": searcher.mesh.size * self._matrix_rate(),
+            "seconds_per_image": min(times) * strategy.passes(Settings.steps) / executor.method.cost.generation,
+            "flops_per_second": population * _flops_per_candidate(executor, prepared) / min(times),
+            "matrix_flops_per_second": executor.mesh.size * self._matrix_rate(),
             "peak_memory_bytes": peak,
-            "program_memory_bytes": devices.memory_needed(searcher.program(job).compiled),
+            "program_memory_bytes": devices.memory_needed(executor.program(prepared).compiled),
             "hardware": devices.hardware(),
         }
 
     def _matrix_rate(self) -> float:
-        rows, inner, columns = (2304, 1024, 4096) if self.searcher.device.platform == "cpu" else (8192,) * 3
+        rows, inner, columns = (2304, 1024, 4096) if self.executor.device.platform == "cpu" else (8192,) * 3
         # Constant operands would let a GPU run cooler, and so faster, than it can on real ones.
         a, b = (jax.random.normal(jax.random.key(0), shape) for shape in ((rows, inner), (inner, columns)))
         a, b, dtype = a.astype(self.precision), b.astype(self.precision), jnp.dtype(self.precision)
-        result = jnp.float32 if self.searcher.device.platform == "cpu" else dtype  # As the device writes it.
+        result = jnp.float32 if self.executor.device.platform == "cpu" else dtype  # As the device writes it.
         product = jax.jit(lambda a, b: ops.product("ni,io->no", dtype, a, b).astype(result))
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
 
 
-def time_turns(searcher: Searcher, job: Job, warm: bool) -> Iterator[float]:
+def time_turns(executor: Executor, prepared: PreparedSample, warm: bool) -> Iterator[float]:
     """The seconds a generation in one call after another of a job's compiled search.
 
     To `warm` is to spend a call on loading the kernels and touching the memory, as the peer's probes do for it.
     """
-    program, state = searcher.program(job), searcher.place(job.blank)
+    program, state = executor.program(prepared), executor.place(prepared.blank)
     if warm:
-        lanes.answer(searcher, [lanes.Call(program, searcher.place(job.blank), job.task)])
+        scheduler.answer(executor, [scheduler.Call(program, executor.place(prepared.blank), prepared.inputs)])
 
     def call() -> None:
         nonlocal state
-        state = lanes.answer(searcher, [lanes.Call(program, state, job.task)])[0].state
+        state = scheduler.answer(executor, [scheduler.Call(program, state, prepared.inputs)])[0].state
 
     while True:
-        yield seconds(call, 1)[0] / searcher.length
+        yield seconds(call, 1)[0] / executor.length
 
 
-def _flops_per_candidate(searcher: Searcher, job: Job) -> float:
+def _flops_per_candidate(executor: Executor, prepared: PreparedSample) -> float:
     """XLA's count for one gradient and one measurement, as we compute them: what algebra saves is not credited."""
 
     def loss(delta: jax.Array, objective: programs.OnSample) -> jax.Array:
-        return objective(delta, ())[0]
+        return objective(delta, objective.init())[0]
 
-    arguments = (job.blank.best_delta, programs.OnSample(searcher.model, job.task))
+    arguments = (prepared.blank.best_delta, programs.OnSample(executor.model, prepared.inputs))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), arguments)
     with jax.default_device(jax.devices("cpu")[0]):  # Not every backend can count without compiling.
         passes = (jax.jit(function).lower(*shapes) for function in (jax.grad(loss), loss))

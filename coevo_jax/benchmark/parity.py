@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import torch
 
-from coevo_jax import demo, makers
-from coevo_jax.checkpoints import Checkpoint, resolve
+from coevo_jax import demo
 from coevo_jax.data.images import load_image, resize
-from coevo_jax.makers.features import image_features
-from coevo_jax.models import conversion, store
-from coevo_jax.models.conversion import relative_error
+from coevo_jax.models import converter, ports
+from coevo_jax.models.checkpoints import Checkpoint, resolve
+from coevo_jax.models.converter import relative_error
+from coevo_jax.models.reference import load_reference
 
 _SAME_SIGN = 0.95
 
@@ -27,15 +27,15 @@ def parity(checkpoint: Checkpoint) -> dict[str, float]:
 
     The gradient is that of a random linear function of all image tokens.
     """
-    original = makers.load(checkpoint)
-    pixels = resize(load_image(demo.PHOTOGRAPH), original.size, original.size).astype(np.float32) / 255
+    reference = load_reference(checkpoint.family, checkpoint.folder)
+    pixels = resize(load_image(demo.PHOTOGRAPH), reference.size, reference.size).astype(np.float32) / 255
     leaf = torch.from_numpy(pixels).requires_grad_()
-    features = image_features(original, leaf.permute(2, 0, 1)[None])[0]
+    features = reference.image_features(leaf.permute(2, 0, 1)[None])[0]
     direction = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
     (gradient,) = torch.autograd.grad(features, leaf, direction)
 
     def ours(precision: str) -> list[np.ndarray]:
-        port = store.build(checkpoint.family, conversion.port_config(original), conversion.tensors(original), precision)
+        port = ports.build(checkpoint.family, reference.port_config(), reference.tensors(), precision)
         return [np.asarray(part) for part in _features_and_gradient(port, pixels, direction.numpy())]
 
     (exact_features, exact), (_, rough) = ours("float32"), ours("bfloat16")
@@ -53,5 +53,5 @@ class Parity:
     def check(self, source: str) -> dict[str, Any]:
         """The errors, and whether they `passed`."""
         found = parity(resolve(source))
-        exact = found["features"] < conversion.TOLERANCE and found["gradient"] < conversion.TOLERANCE
+        exact = found["features"] < converter.TOLERANCE and found["gradient"] < converter.TOLERANCE
         return found | {"passed": exact and found["bfloat16_same_sign"] > _SAME_SIGN}

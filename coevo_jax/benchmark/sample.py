@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from coevo_jax import checkpoints, demo
+from coevo_jax import demo
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Box, Sample
-from coevo_jax.processes.parent import Child
+from coevo_jax.models import checkpoints
+from coevo_jax.models.registry import NAMED
+from coevo_jax.support.files import cache_dir
+from coevo_jax.support.parent import Child
 
 # COCO's usual size, and a box of a quarter of it that does not line up with the token grid.
 SAMPLE = Sample(id="bench", image=demo.PHOTOGRAPH, box=Box(150, 110, 320, 240), source="cat", target="dog")
@@ -22,20 +25,25 @@ def photograph() -> np.ndarray:
 def weights_at_hand(model: str, revision: str | None) -> tuple[checkpoints.Checkpoint, bool]:
     """The checkpoint to time, and whether it is random. Speed does not depend on the values, so nothing is fetched."""
     name = model.lower()
-    if name not in checkpoints.MODELS or revision or checkpoints.cached_snapshot(checkpoints.MODELS[name], None):
+    family = NAMED.get(name)
+    if (
+        not (family and family.random_weights)
+        or revision
+        or checkpoints.cached_snapshot(family.checkpoints[name], None)
+    ):
         return checkpoints.resolve(model, revision), False
-    return random_checkpoint(name.removesuffix("-ft")), True
+    return random_checkpoint(family.name, name.removesuffix("-ft")), True
 
 
-def random_checkpoint(name: str) -> checkpoints.Checkpoint:
-    """Random weights of one of `random_weights.SHAPES`, written on first use."""
-    folder = checkpoints.cache_dir() / "random" / name
+def random_checkpoint(family: str, name: str) -> checkpoints.Checkpoint:
+    """Random weights of a named shape, written on first use."""
+    folder = cache_dir() / "random" / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with (
             tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
-            Child("coevo_jax.makers.random_weights:Writer", {}, title="writing random weights") as writer,
+            Child("coevo_jax.models.random_weights:Writer", {}, title="writing random weights") as writer,
         ):
-            writer.call("write", {"name": name, "folder": f"{scratch}/weights"})
+            writer.call("write", {"family": family, "name": name, "folder": f"{scratch}/weights"})
             Path(scratch, "weights").rename(folder)
     return checkpoints.resolve(str(folder))

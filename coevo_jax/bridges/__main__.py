@@ -9,13 +9,13 @@ from typing import Literal
 
 import tyro
 
-from coevo_jax import cli
 from coevo_jax.bridges import environments
 from coevo_jax.bridges.environments import OFA_INSTALLED, Environment
 from coevo_jax.errors import ChildError, InputError
-from coevo_jax.progress import say
-from coevo_jax.runs.files import write_text
-from coevo_jax.runs.locks import locked
+from coevo_jax.support import cli
+from coevo_jax.support.files import write_text
+from coevo_jax.support.locks import locked
+from coevo_jax.support.progress import inform
 
 OFA_PACKAGES = ("modelscope==1.40.3", "torch==2.16.0", "transformers==4.57.6")
 
@@ -29,7 +29,7 @@ def install_ofa(base: str) -> Environment:
         if not (note.is_file() and note.read_text() == wanted and environment.python.exists()):
             if not shutil.which(base):
                 raise InputError(f"--python {base} is no program")
-            say(f"Installing {', '.join(OFA_PACKAGES)} into {folder}")
+            inform(f"Installing {', '.join(OFA_PACKAGES)} into {folder}")
             _run("venv", base, "--clear", folder)
             _run("pip", environment.python, "install", "--quiet", "--no-compile", *OFA_PACKAGES)
         note.unlink(missing_ok=True)  # If the check fails, the same command builds it anew.
@@ -62,7 +62,7 @@ def command(given: Arguments) -> int:
         raise InputError("--python goes with ofa: name UnifiedIO-2's in COEVO_UNIFIEDIO2_PYTHON")
     else:
         environments.check(environment := environments.find(given.judge))
-    say(f"Ready for --judge {given.judge}-large")
+    inform(f"Ready for --judge {given.judge}-large")
     print(environment.python)
     return 0
 

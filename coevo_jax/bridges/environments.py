@@ -7,13 +7,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from coevo_jax.checkpoints import BRIDGED, Checkpoint, Family, cache_dir, read_config, user_path, weight_file
 from coevo_jax.errors import ChildError, InputError
-from coevo_jax.processes.parent import Child
+from coevo_jax.support.files import cache_dir, user_path
+from coevo_jax.support.parent import Child
 
 OFA_INSTALLED = "installed.txt"  # Written last into OFA's environment, which is not used without it.
 
 _SECONDS_TO_IMPORT = 600
+_TITLES = {"ofa": "OFA", "unifiedio2": "UnifiedIO-2"}
 _ADVICE = {
     "ofa": "Run `python -m coevo_jax.bridges ofa` once, or set COEVO_OFA_PYTHON to a Python that has what it installs",
     "unifiedio2": (
@@ -28,15 +29,15 @@ _ADVICE = {
 class Environment:
     """A bridge's Python, the folders of code that is not installed in it, and UnifiedIO-2's tokenizer file."""
 
-    family: Family
+    family: str
     python: Path
     paths: tuple[Path, ...] = ()
     tokenizer: Path | None = None
 
-    def load(self, checkpoint: Checkpoint, title: str, timeout: float) -> Child:
-        """The checkpoint's model in a child process."""
-        files = {"config": read_config(checkpoint.folder), "weights": str(weight_file(checkpoint.folder))}
-        return self.start(f"coevo_jax.bridges.{self.family}:Model", files, title, timeout)
+    def load(self, config: dict[str, Any], weights: Path, title: str, timeout: float) -> Child:
+        """The model with this config.json and weight file, in a child process."""
+        arguments = {"config": config, "weights": str(weights)}
+        return self.start(f"coevo_jax.bridges.{self.family}_model:Model", arguments, title, timeout)
 
     def start(self, target: str, arguments: dict[str, Any], title: str, timeout: float) -> Child:
         """An instance of the class `target` under this Python."""
@@ -49,7 +50,7 @@ def ofa_folder() -> Path:
     return cache_dir().absolute() / "environments" / "ofa"
 
 
-def find(family: Family) -> Environment:
+def find(family: str) -> Environment:
     """The environment that the user has named or built. Nothing is started."""
     if family == "ofa":
         if _setting(family, "PYTHON"):
@@ -65,31 +66,25 @@ def find(family: Family) -> Environment:
     return Environment(family, python, (user_path(code).absolute(),) if code else (), user_path(tokenizer).absolute())
 
 
-def require_ready(family: Family) -> None:
-    """Refuse a judge that has a bridge and could not run. The others need nothing."""
-    if family in BRIDGED:
-        check(find(family))
-
-
 @functools.cache
 def check(environment: Environment) -> None:
     """Import the makers' code in a child process, and load no model."""
-    target = f"coevo_jax.bridges.{environment.family}:Makers"
+    target = f"coevo_jax.bridges.{environment.family}_model:Makers"
     try:
         environment.start(target, {}, "it", _SECONDS_TO_IMPORT).close()
     except (InputError, ChildError, OSError) as error:
         raise _not_set_up(environment.family, f"under {environment.python}, {error}") from None
 
 
-def _variable(family: Family, what: str) -> str:
+def _variable(family: str, what: str) -> str:
     return f"COEVO_{family.upper()}_{what}"
 
 
-def _setting(family: Family, what: str) -> str:
+def _setting(family: str, what: str) -> str:
     return os.environ.get(_variable(family, what), "").strip()
 
 
-def _python(family: Family) -> Path:
+def _python(family: str) -> Path:
     """An interpreter or its environment's folder. Links are not followed: a venv's leads out of the venv."""
     setting = _setting(family, "PYTHON")
     found = shutil.which(user_path(setting) / "bin" / "python") or shutil.which(user_path(setting))
@@ -98,11 +93,11 @@ def _python(family: Family) -> Path:
     return Path(found).absolute()
 
 
-def _bad_setting(family: Family, what: str, fault: str) -> InputError:
+def _bad_setting(family: str, what: str, fault: str) -> InputError:
     setting = _setting(family, what)
     state = f"is {setting!r}, which is {fault}" if setting else "is not set"
     return _not_set_up(family, f"{_variable(family, what)} {state}")
 
 
-def _not_set_up(family: Family, cause: str) -> InputError:
-    return InputError(f"{BRIDGED[family]} is not set up as a judge: {cause}\n{_ADVICE[family]}")
+def _not_set_up(family: str, cause: str) -> InputError:
+    return InputError(f"{_TITLES[family]} is not set up as a judge: {cause}\n{_ADVICE[family]}")

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
 
+from coevo_jax.data.csv_files import CsvFile, CsvRow
 from coevo_jax.data.images import SUFFIXES, image_size
 from coevo_jax.data.reading import field_name, read_json
 from coevo_jax.data.samples import Dataset, Rejected, Sample, absolute, make_sample, sample_id, shown
-from coevo_jax.data.tables import Row, Table
 from coevo_jax.data.units import BOXES_CHECKED, Placed, check_units
 from coevo_jax.errors import InputError
 
@@ -188,9 +188,9 @@ def _rename_keys(label: dict[str, Any]) -> dict[str, Any]:
 
 
 def _table_entries(path: Path) -> Iterator[Sample | Rejected]:
-    table = Table(path, ("image", *_BOX, "source", "target"), optional=("target_caption", *_SIZE), numeric=_BOX)
+    table = CsvFile(path, ("image", *_BOX, "source", "target"), optional=("target_caption", *_SIZE), numeric=_BOX)
 
-    def make(row: Row, image: str, id: str) -> Sample:
+    def make(row: CsvRow, image: str, id: str) -> Sample:
         if row.fault or not image:
             raise InputError(row.fault or "image is empty")
         box = [table.number(row, column) for column in _BOX]

@@ -1,7 +1,6 @@
 """Photographs as upright 8-bit RGB arrays, and back to files."""
 
 import contextlib
-import hashlib
 import io
 import struct
 import warnings
@@ -14,7 +13,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, Unidentifi
 
 from coevo_jax.data.reading import opened
 from coevo_jax.errors import InputError
-from coevo_jax.runs.files import atomic
+from coevo_jax.support.files import atomic
 
 MAX_PIXELS = 60_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
@@ -70,12 +69,6 @@ def save_png(path: Path, pixels: np.ndarray) -> None:
 def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     """Pillow's bicubic resize on bytes, which is what the makers' processors use."""
     return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
-
-
-def file_hash(path: Path | str) -> str:
-    """The file's SHA-256, in hexadecimal."""
-    with opened(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextlib.contextmanager

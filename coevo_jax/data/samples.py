@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from coevo_jax.errors import InputError
-from coevo_jax.scoring.names import same_thing
+from coevo_jax.tasks.names import same_thing
 
 MAX_NAME = 60
 MAX_CAPTION = 500
@@ -56,6 +56,11 @@ class Sample(BaseModel, frozen=True):
     target: str
     target_caption: str | None = None
     target_image: Path | None = None
+
+    @property
+    def region(self) -> tuple[float, float, float, float]:
+        """The box's corners."""
+        return self.box.corners
 
 
 class Rejected(BaseModel, frozen=True):

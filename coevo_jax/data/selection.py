@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coevo_jax.data.coco import Coco, ImageFolder, Instance, Photo, category_key
+from coevo_jax.data.csv_files import CsvFile
 from coevo_jax.data.images import image_size
 from coevo_jax.data.samples import check_box, clean_names
-from coevo_jax.data.tables import Table
 from coevo_jax.errors import InputError
-from coevo_jax.scoring.names import mentions
+from coevo_jax.tasks.names import mentions
 
 
 class Pair(NamedTuple):
@@ -80,7 +80,7 @@ class Selection(NamedTuple):
 def read_pairs(path: Path) -> list[Pair]:
     """The different pairs of a CSV file with the columns `source` and `target`."""
     pairs = set()
-    for row in Table(path, Pair._fields).rows():
+    for row in CsvFile(path, Pair._fields).rows():
         try:
             if row.fault:
                 raise InputError(row.fault)

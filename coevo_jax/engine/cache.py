@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax._src import compilation_cache, lru_cache
 
-from coevo_jax.checkpoints import cache_dir
+from coevo_jax.support.files import cache_dir
 
 _DIGEST_BYTES = 32
 

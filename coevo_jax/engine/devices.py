@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 
-from coevo_jax import accelerators
-from coevo_jax.memory import host_limit
-from coevo_jax.processes.child import tell
+from coevo_jax.support import accelerators
+from coevo_jax.support.child import tell
+from coevo_jax.support.memory import host_limit
 
 _HEADROOM = 0.85  # For the allocator's fragments and the small programs.
 

@@ -1,26 +1,8 @@
-"""Where a box lies in the model's input: the resize as matrices, the box's cells, and sizes padded to a few buckets."""
-
-import math
+"""Where a box lies in the model's input: its cells, and sizes padded to a few buckets."""
 
 import numpy as np
 
 from coevo_jax.data.samples import Box
-
-
-def resize_matrix(length: int, size: int, start: int, stop: int) -> np.ndarray:
-    """Columns `start` to `stop` of the [size, length] matrix of Pillow's bicubic resize along one axis."""
-    scale = length / size
-    stretch = max(scale, 1)  # Shrinking widens the filter, against aliasing.
-    centres = (np.arange(size)[:, None] + 0.5) * scale
-    places = np.floor(centres - 2 * stretch).astype(int) + np.arange(math.ceil(4 * stretch) + 2)
-    x = np.abs(places + 0.5 - centres) / stretch
-    taps = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
-    taps *= (places >= 0) & (places < length)
-    taps /= taps.sum(axis=1, keepdims=True)
-    rows, columns = np.nonzero((places >= start) & (places < stop))
-    matrix = np.zeros((size, stop - start), np.float32)
-    matrix[rows, places[rows, columns] - start] = taps[rows, columns]
-    return matrix
 
 
 def covered_cells(box: Box, width: int, height: int, grid: int) -> np.ndarray:

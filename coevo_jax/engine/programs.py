@@ -1,6 +1,6 @@
 """Everything that a run compiles: `embed` and `inspect` once, and `evolve` once for each bucket of shapes.
 
-`mean_token` and `say` serve only the losses that ask for them.
+`mean_token` serves only the losses that ask for it.
 """
 
 import functools
@@ -15,15 +15,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from coevo_jax.engine.problem import Problem
-from coevo_jax.judges.thresholds import MOST_STARTS
 from coevo_jax.models.encoder import Encoder
-from coevo_jax.objectives.base import Look, Loss, View
+from coevo_jax.models.goal import View
+from coevo_jax.objectives.base import Look, Loss
 from coevo_jax.search import Batching, Objective, State, Strategy, advance, checks, initial_state, pytree, take
 
 
 def sample_keys(seed: int, sample_id: str) -> np.ndarray:
-    """The bits of a sample's three random keys: for its goal, for the image side and for the loss's state."""
-    return np.frombuffer(hashlib.sha256(f"{seed} {sample_id}".encode()).digest()[:24], "<u4").reshape(3, 2)
+    """The bits of a sample's four random keys: for its goal, the image side, the loss's state and the preprocessor."""
+    return np.frombuffer(hashlib.sha256(f"{seed} {sample_id}".encode()).digest(), "<u4").reshape(4, 2)
 
 
 def _key(bits: Any) -> Array:
@@ -31,7 +31,7 @@ def _key(bits: Any) -> Array:
 
 
 @pytree
-class Task:
+class SearchInputs:
     """All that the search of one sample takes, but the model. `enough` is as in `advance`."""
 
     problem: Problem
@@ -45,37 +45,41 @@ class Task:
 
 @pytree
 class OnSample(Objective):
-    """A method's loss as a function of the perturbation: resize, encode and compare."""
+    """A method's loss as a function of the perturbation: preprocess, encode and compare.
+
+    Its state is the loss's own, and the number of the generation, from which the preprocessor gets its key.
+    """
 
     model: Encoder
-    task: Task
+    inputs: SearchInputs
 
     def init(self) -> Any:
-        init = self.task.loss.init
-        return checks.floats(init, init(_key(self.task.bits[2]), self.model, self.task.goal))
+        init = self.inputs.loss.init
+        return checks.floats(init, init(_key(self.inputs.bits[2]), self.model, self.inputs.goal)), jnp.zeros(())
 
     def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
-        loss = self.task.loss
-        return checks.loss_and_fitness(loss, loss.evaluate(self._look(delta), self.model, self.task.goal, state))
+        loss, look = self.inputs.loss, self._look(delta, state[1])
+        return checks.loss_and_fitness(loss, loss.evaluate(look, self.model, self.inputs.goal, state[0]))
 
     def fitness(self, delta: Array, state: Any) -> Array:
-        return _fitness(self.task.loss, self._look(delta)(self.model), self.task.goal)
+        return _fitness(self.inputs.loss, self._look(delta, state[1])(self.model), self.inputs.goal)
 
     def update(self, state: Any, gradient: Any) -> Any:
-        updated = self.task.loss.update(state, gradient)
-        checks.same_arrays(self.task.loss.update, "the state", updated, state)
-        return updated
+        updated = self.inputs.loss.update(state[0], gradient[0])
+        checks.same_arrays(self.inputs.loss.update, "the state", updated, state[0])
+        return updated, state[1] + 1
 
-    def _look(self, delta: Array) -> Look:
-        problem = self.task.problem
+    def _look(self, delta: Array, generation: Array) -> Look:
+        problem = self.inputs.problem
         cells = jnp.asarray(problem.cells) if len(problem.cells) < self.model.grid**2 else None
-        return lambda model: View(model, model.trunk(problem.model_input(delta), cells), jnp.asarray(problem.weights))
+        pixels = problem.preprocessor(delta, jax.random.fold_in(_key(self.inputs.bits[3]), generation.astype(int)))
+        return lambda model: View(model, model.trunk(pixels, cells), jnp.asarray(problem.weights))
 
 
 @jax.jit
-def embed(model: Encoder, ids: Array, real: Array) -> Array:
+def embed(model: Encoder, ids: Array, attention_mask: Array) -> Array:
     """The vector of one tokenised text."""
-    return model.embed(ids[0], real[0])
+    return model.embed(ids[0], attention_mask[0])
 
 
 def _fitness(loss: Loss, view: View, goal: Any) -> Array:
@@ -90,18 +94,6 @@ def _view(model: Encoder, image: Array, weights: Array) -> View:
 def mean_token(model: Encoder, image: Array) -> Array:
     """The mean feature of bytes at the model's size."""
     return model(image.astype(jnp.float32) / 255).mean(axis=0)
-
-
-@jax.jit
-def say(model: Any, image: Array, prompt: Array, said: Array, words: Array) -> Array:
-    """Florence-2's greedy answer about bytes at its size, from the first `words` ids."""
-
-    def allowed(place: Array) -> Array:
-        ids = jnp.arange(len(model.words))
-        return (ids < words) & ((ids != said[1]) | (place < MOST_STARTS))
-
-    hidden = model.trunk(image.astype(jnp.float32) / 255)
-    return jnp.asarray(model.say(hidden, prompt, jnp.ones(len(prompt), bool), said, allowed))
 
 
 def _prepared(model: Encoder, loss: Loss, bits: Array, described: Any, weights: Array, image: Array) -> Any:
@@ -123,14 +115,16 @@ def inspect(
     return goal, _fitness(loss, view, goal)
 
 
-def start(model: Encoder, task: Task, around: ArrayLike = 0) -> State:
+def start(model: Encoder, inputs: SearchInputs, around: ArrayLike = 0) -> State:
     """A sample's first state."""
-    return initial_state(_key(task.bits[1]), OnSample(model, task), task.problem.bounds(), task.strategy, around)
+    return initial_state(
+        _key(inputs.bits[1]), OnSample(model, inputs), inputs.problem.bounds(), inputs.strategy, around
+    )
 
 
-def blank_state(model: Encoder, task: Task) -> State:
+def blank_state(model: Encoder, inputs: SearchInputs) -> State:
     """What `evolve` takes at generation 0: zeros of the right shapes. The search starts around its `best_delta`."""
-    return _zeros(jax.eval_shape(start, model, task))  # type: ignore[no-any-return]
+    return _zeros(jax.eval_shape(start, model, inputs))  # type: ignore[no-any-return]
 
 
 def _zeros(shapes: Any) -> Any:
@@ -139,17 +133,17 @@ def _zeros(shapes: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnames=("batching", "length"), donate_argnames="states")
 def evolve(
-    states: Sequence[State], model: Encoder, tasks: Sequence[Task], *, batching: Batching, length: int
+    states: Sequence[State], model: Encoder, batch: Sequence[SearchInputs], *, batching: Batching, length: int
 ) -> list[tuple[State, Array]]:
     """For each sample of a batch, `length` turns of the image-side search and the best fitness after each."""
 
-    def one(state: State, task: Task) -> tuple[State, Array]:
-        state = jax.lax.cond(state.generation == 0, lambda: start(model, task, state.best_delta), lambda: state)
-        key, objective, bounds = _key(task.bits[1]), OnSample(model, task), task.problem.bounds()
-        turns = state, task.steps, length, task.enough
-        return advance(key, objective, bounds, task.strategy, batching, *turns, lanes=len(tasks) > 1)
+    def one(state: State, inputs: SearchInputs) -> tuple[State, Array]:
+        state = jax.lax.cond(state.generation == 0, lambda: start(model, inputs, state.best_delta), lambda: state)
+        key, objective, bounds = _key(inputs.bits[1]), OnSample(model, inputs), inputs.problem.bounds()
+        turns = state, inputs.steps, length, inputs.enough
+        return advance(key, objective, bounds, inputs.strategy, batching, *turns, under_vmap=len(batch) > 1)
 
-    if len(tasks) == 1:
-        return [one(states[0], tasks[0])]
-    results = jax.vmap(one)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(states, tasks, strict=True)))
-    return [take(results, place) for place in range(len(tasks))]
+    if len(batch) == 1:
+        return [one(states[0], batch[0])]
+    results = jax.vmap(one)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(states, batch, strict=True)))
+    return [take(results, place) for place in range(len(batch))]

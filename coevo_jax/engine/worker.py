@@ -15,24 +15,24 @@ import jax
 import numpy as np
 
 from coevo_jax import methods
-from coevo_jax.converted import read_tokenizer
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Sample, check_box
-from coevo_jax.engine import devices, lanes
+from coevo_jax.engine import devices, scheduler
 from coevo_jax.engine.cache import use_compilation_cache
-from coevo_jax.engine.pursuit import pursue
-from coevo_jax.engine.searcher import Searcher
+from coevo_jax.engine.executor import Executor
+from coevo_jax.engine.sample_search import search_sample
 from coevo_jax.errors import InputError, SearchError
 from coevo_jax.hosts import Hosts
-from coevo_jax.models import store
+from coevo_jax.models import ports
 from coevo_jax.models.own import OwnEncoder
-from coevo_jax.processes.child import emit, tell, when_orphaned
+from coevo_jax.models.weight_cache import read_tokenizer
 from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.records import Original, Record, RunInfo, Status
 from coevo_jax.search import checks
 from coevo_jax.settings import Settings
+from coevo_jax.support.child import emit, tell, when_orphaned
 
 _SEARCH = ("coevo-jax", "jax", "jaxlib")  # The versions on which a search's image depends.
 _PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slowest.
@@ -80,16 +80,17 @@ class Worker:
         groups = [jax.devices()] if together else [[one] for one in jax.local_devices()[: max(len(self.pending), 1)]]
         self.own_weights: str | None = None
         with self._blaming_own_code():
-            port, tokenizer, exact = self._load(methods.build(given), weights)
+            method = methods.build(given)
+            port, tokenizer, exact = self._load(method, weights)
         if stored.get("own_weights", self.own_weights) != self.own_weights:
             raise InputError(f"{run} was searched with other weights of {given.method}: use those, or another --out")
         each = math.ceil(len(samples) / jax.device_count())
-        self.searchers = [
-            Searcher(port, tokenizer, self.settings, group, exact=exact, samples=each) for group in groups
+        self.executors = [
+            Executor(port, tokenizer, self.settings, method, group, exact=exact, samples=each) for group in groups
         ]
 
     def _load(self, method: methods.Method, weights: str | None) -> tuple[Any, Any, Any]:
-        """The model, its tokenizer, and its float32 port if a method that stops needs one besides."""
+        """The model, its tokenizer, and its float32 port if the method needs that besides."""
         if method.encoder:
             own = method.encoder()
             if not isinstance(own, OwnEncoder):
@@ -97,9 +98,9 @@ class Worker:
             digests = (hashlib.sha256(np.asarray(leaf).tobytes()).digest() for leaf in jax.tree.leaves(own))
             self.own_weights, self.precision = hashlib.sha256(b"".join(digests)).hexdigest(), "the encoder's own types"
             return own, None, None
-        folder, checks_apart = Path(str(weights)), method.loss.stops and self.precision != "float32"
-        ports = store.load_ports(folder, [self.precision, *["float32"] * checks_apart], method.loss.language)
-        return ports[self.precision], read_tokenizer(folder), ports["float32"] if checks_apart else None
+        folder, wants_second = Path(str(weights)), method.needs.float32_checks and self.precision != "float32"
+        port, *exact = ports.load_ports(folder, [self.precision, *["float32"] * wants_second], method.loss.language)
+        return port, read_tokenizer(folder), exact[0] if exact else None
 
     @contextlib.contextmanager
     def _blaming_own_code(self) -> Iterator[None]:
@@ -116,7 +117,7 @@ class Worker:
 
     def plan(self) -> dict[str, Any]:
         """Settle the chunk size, and say how the search will run."""
-        first = self.searchers[0]
+        first = self.executors[0]
         if first.wants_chunk:
             # The smallest box sets the chunk, since larger ones fall back to what fits them.
             for sample in sorted(self.folder.dataset.samples, key=lambda one: one.box.width * one.box.height):
@@ -124,8 +125,8 @@ class Worker:
                 with self._blaming_own_code(), contextlib.suppress(InputError):
                     first.choose_chunk(first.prepare(sample, load_image(sample.image)))
                     break
-        for searcher in self.searchers:
-            searcher.chunk = first.chunk
+        for executor in self.executors:
+            executor.chunk = first.chunk
         execution = {"budget": first.protocol.budget(), "precision": self.precision, "chunk": first.chunk}
         return {
             "execution": execution | ({"own_weights": self.own_weights} if self.own_weights else {}),
@@ -139,40 +140,40 @@ class Worker:
         """Search this host's samples, and wait for the other hosts."""
         kills = self.marks.kills()
         pending: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
-        for entry in [*(sample for sample in self.pending if not kills[sample.id]), *[None] * len(self.searchers)]:
+        for entry in [*(sample for sample in self.pending if not kills[sample.id]), *[None] * len(self.executors)]:
             pending.put(entry)
 
-        def work(searcher: Searcher, samples: Iterable[Sample]) -> None:
+        def work(executor: Executor, samples: Iterable[Sample]) -> None:
             with self._blaming_own_code():
-                lanes.run_all(searcher, (self._finish(searcher, sample) for sample in samples))
+                scheduler.run_all(executor, (self._finish(executor, sample) for sample in samples))
 
         # No `with`: after an error the parent ends this process, and must not wait for the other devices.
-        pool = ThreadPoolExecutor(len(self.searchers))
-        for future in as_completed([pool.submit(work, one, iter(pending.get, None)) for one in self.searchers]):
+        pool = ThreadPoolExecutor(len(self.executors))
+        for future in as_completed([pool.submit(work, one, iter(pending.get, None)) for one in self.executors]):
             future.result()
         for sample in self.pending:
             if kills[sample.id]:  # Last and alone, so that another kill holds up no other sample and is its own.
-                work(self.searchers[0], [sample])
+                work(self.executors[0], [sample])
         jax.effects_barrier()  # For what `jax.debug.print` still has to say.
         jax.distributed.shutdown()
 
-    def _finish(self, searcher: Searcher, sample: Sample) -> lanes.Search[None]:
+    def _finish(self, executor: Executor, sample: Sample) -> scheduler.Search[None]:
         self.marks.add(sample)
-        record = yield from self._search(searcher, sample)
+        record = yield from self._search(executor, sample)
         if self.writes:
             self.folder.save_record(record)
         self.marks.forget(sample)
         emit(id=sample.id, status=record.status, reason=record.reason)
 
-    def _search(self, searcher: Searcher, sample: Sample) -> lanes.Search[Record]:
+    def _search(self, executor: Executor, sample: Sample) -> scheduler.Search[Record]:
         """A fault of the sample is recorded. Any other, such as a full disk or a lost device, stops the run."""
         original = None
         try:
             pixels = load_image(sample.image)
             check_box(sample.box, pixels.shape[1], pixels.shape[0])
             original = Original.of(sample.image, pixels.shape[1], pixels.shape[0])
-            changed, log = yield from pursue(
-                searcher, sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
+            changed, log = yield from search_sample(
+                executor, sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
             )
         except Exception as error:
             status, reason = self._fault(error, was_read=original is not None)

@@ -1,1 +1,1 @@
-"""The makers' PyTorch models, each in a child process: an image and questions in, answers out."""
+"""The judge's child process, and how it is asked. Each family's own judge is in its folder under `models/`."""

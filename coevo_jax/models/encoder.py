@@ -7,13 +7,18 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from coevo_jax.errors import InputError
 from coevo_jax.models.layers import Grid, Tokens
+from coevo_jax.models.preprocessing import Preprocessor, Stretch
+from coevo_jax.models.tokens import NameTokenizer
 
 Cells = Int[Array, " cells"]
 
 
 class Encoder(nnx.Module):
     """A frozen model that puts image cells and names into one space.
+
+    A family's port subclasses it, and is made from `(weights, config, language)`.
 
     Attributes:
         size: The side of its square input, in pixels.
@@ -22,6 +27,7 @@ class Encoder(nnx.Module):
     """
 
     family: ClassVar[str]
+    preprocessor: ClassVar[type[Preprocessor]] = Stretch
     grid: int
 
     def __init__(self, config: dict[str, Any], parameters: int) -> None:
@@ -41,10 +47,18 @@ class Encoder(nnx.Module):
         """The trunk's tokens in the space of the names."""
         return hidden
 
-    def embed(self, ids: Int[Array, " length"], real: Bool[Array, " length"]) -> Float[Array, " channels"]:
-        """The vector of one tokenised text; `real` is false on the padding."""
+    def embed(self, ids: Int[Array, " length"], attention_mask: Bool[Array, " length"]) -> Float[Array, " channels"]:
+        """The vector of one tokenised text; `attention_mask` is false on the padding."""
         raise NotImplementedError
 
+    def probe(self, hidden: Tokens, vector: Array, ids: np.ndarray) -> list[Array]:
+        """What `Reference.probe` gives, from the trunk's tokens and a name's vector and ids."""
+        return []
+
+    def generate(self, tokenizer: NameTokenizer, image: np.ndarray, prompt: list[int]) -> str:
+        """The greedy answer to a prompt about bytes at the model's size, with its special tokens."""
+        raise InputError("this model has no language model")
+
     def normalise(self, pixels: Grid) -> Grid:
-        """The makers' normalisation."""
+        """As the model's own processor does it."""
         return (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)

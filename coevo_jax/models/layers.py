@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-from coevo_jax.models import ops, storage
+from coevo_jax.models import fusion, ops
 from coevo_jax.models.weights import Affine, Weights
 
 Grid = Float[Array, "height width channels"]
@@ -118,7 +118,7 @@ class Attention(nnx.Module):
         return self.read(queries, *self.keys_and_values(context), mask)
 
     def _by_head(self, x: Array) -> Array:
-        x = storage.cast(x, self.q.kernel.dtype)
+        x = fusion.cast(x, self.q.kernel.dtype)
         x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
         return x.reshape(-1, *x.shape[2:])
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from coevo_jax.models.storage import apart, cast, converted, transposed
+from coevo_jax.models.fusion import cast, converted, transposed, unfused
 
 _ONE_TILE = 8192  # Results up to this size are not split among a CPU's cores.
 
@@ -59,11 +59,11 @@ def _product_forward(spec: str, dtype: DTypeLike, a: Array, b: Array, exact: boo
     return _einsum(spec, kept_a, kept_b, exact), (kept_a, kept_b, jnp.zeros((), a.dtype), jnp.zeros((), b.dtype))
 
 
-def _product_backward(spec: str, dtype: DTypeLike, exact: bool, kept: Any, slope: Array) -> tuple[Array, Array]:
+def _product_backward(spec: str, dtype: DTypeLike, exact: bool, kept: Any, cotangent: Array) -> tuple[Array, Array]:
     a, b, like_a, like_b = kept
     left, right, out = spec.replace("->", ",").split(",")
-    slope = cast(slope, dtype)
-    for_a, for_b = _einsum(f"{out},{right}->{left}", slope, b), _einsum(f"{left},{out}->{right}", a, slope)
+    cotangent = cast(cotangent, dtype)
+    for_a, for_b = _einsum(f"{out},{right}->{left}", cotangent, b), _einsum(f"{left},{out}->{right}", a, cotangent)
     return cast(for_a, like_a.dtype), cast(for_b, like_b.dtype)
 
 
@@ -76,8 +76,8 @@ def gram(x: Array) -> Array:
     return _einsum("ni,nj->ij", x, x)
 
 
-def _gram_backward(x: Array, slope: Array) -> tuple[Array]:
-    return (cast(_einsum("ni,ij->nj", x, cast(slope + slope.T, x.dtype)), x.dtype),)
+def _gram_backward(x: Array, cotangent: Array) -> tuple[Array]:
+    return (cast(_einsum("ni,ij->nj", x, cast(cotangent + cotangent.T, x.dtype)), x.dtype),)
 
 
 gram.defvjp(lambda x: (gram(x), x), _gram_backward)
@@ -92,16 +92,20 @@ def standardise(epsilon: float, dtype: DTypeLike, x: Array) -> Array:
 def _standardise_forward(epsilon: float, dtype: DTypeLike, x: Array) -> tuple[Array, tuple[Array, Array]]:
     mean = x.mean(axis=-1, keepdims=True)
     scale = jax.lax.rsqrt(_variance(x, mean) + epsilon)
-    y = apart(lambda x, mean, scale: cast((x - mean) * scale, dtype))(x, mean, scale)
+    y = unfused(lambda x, mean, scale: cast((x - mean) * scale, dtype))(x, mean, scale)
     return y, (y, scale)
 
 
-def _standardise_backward(epsilon: float, dtype: DTypeLike, kept: tuple[Array, Array], slope: Array) -> tuple[Array]:
-    y, scale, slope = map(_wide, (*kept, slope))
-    return (scale * (slope - slope.mean(axis=-1, keepdims=True) - y * (slope * y).mean(axis=-1, keepdims=True)),)
+def _standardise_backward(
+    epsilon: float, dtype: DTypeLike, kept: tuple[Array, Array], cotangent: Array
+) -> tuple[Array]:
+    y, scale, cotangent = map(_wide, (*kept, cotangent))
+    return (
+        scale * (cotangent - cotangent.mean(axis=-1, keepdims=True) - y * (cotangent * y).mean(axis=-1, keepdims=True)),
+    )
 
 
-_variance = apart(lambda x, mean: jnp.square(x - mean).mean(axis=-1, keepdims=True))
+_variance = unfused(lambda x, mean: jnp.square(x - mean).mean(axis=-1, keepdims=True))
 standardise.defvjp(_standardise_forward, _standardise_backward)
 
 
@@ -111,7 +115,7 @@ def damp(x: Array, share: Array) -> Array:
     return x
 
 
-damp.defvjp(lambda x, share: (x, share), lambda share, slope: (cast(slope * share, slope.dtype), None))
+damp.defvjp(lambda x, share: (x, share), lambda share, cotangent: (cast(cotangent * share, cotangent.dtype), None))
 
 
 def gelu(x: Array) -> Array:
@@ -133,14 +137,14 @@ def activate(function: Callable[[Array], Array], dtype: DTypeLike, x: Array, bia
     return function(x + bias)
 
 
-def _activate_backward(function: Callable[[Array], Array], dtype: DTypeLike, kept: Any, slope: Array) -> Any:
-    def back(x: Array, bias: Array, slope: Array) -> Array:
-        return jax.jvp(function, (x + bias,), (slope,))[1]
+def _activate_backward(function: Callable[[Array], Array], dtype: DTypeLike, kept: Any, cotangent: Array) -> Any:
+    def back(x: Array, bias: Array, cotangent: Array) -> Array:
+        return jax.jvp(function, (x + bias,), (cotangent,))[1]
 
     x, bias = kept
     # Where `x` is kept unrounded, XLA would find its terms in the forward pass and store them all.
-    slope = (apart(back) if dtype == jnp.float32 else back)(x, bias, slope)
-    return slope, slope.sum(axis=0)
+    cotangent = (unfused(back) if dtype == jnp.float32 else back)(x, bias, cotangent)
+    return cotangent, cotangent.sum(axis=0)
 
 
 activate.defvjp(lambda function, dtype, x, bias: (function(x + bias), (cast(x, dtype), bias)), _activate_backward)
@@ -149,7 +153,7 @@ activate.defvjp(lambda function, dtype, x, bias: (function(x + bias), (cast(x, d
 @jax.custom_vjp
 def attend(q: Array, k: Array, v: Array, bias: Array | None = None) -> Array:
     """softmax(q k' + bias) v on [batch, tokens, width], in their type. `q` is scaled, and `bias` is a constant mask."""
-    return apart(lambda q, k, v, bias: _mixed(_weights(q, k, bias), v))(q, k, v, bias)
+    return unfused(lambda q, k, v, bias: _mixed(_weights(q, k, bias), v))(q, k, v, bias)
 
 
 def _weights(q: Array, k: Array, bias: Array | None) -> Array:
@@ -171,21 +175,21 @@ def _mixed(a: Array, b: Array) -> Array:
 
 
 def _attend_forward(q: Array, k: Array, v: Array, bias: Array | None) -> tuple[Array, Any]:
-    weights = apart(_weights)(q, k, bias)
-    out = apart(_mixed)(weights, v)
+    weights = unfused(_weights)(q, k, bias)
+    out = unfused(_mixed)(weights, v)
     return out, (q, k, v, weights, out)
 
 
-@apart
-def _for_logits(weights: Array, v: Array, out: Array, slope: Array) -> Array:
-    mean = (_wide(slope) * out).sum(axis=-1, keepdims=True)
-    return (weights * (_einsum("bqd,bkd->bqk", slope, v) - mean)).astype(v.dtype)
+@unfused
+def _for_logits(weights: Array, v: Array, out: Array, cotangent: Array) -> Array:
+    mean = (_wide(cotangent) * out).sum(axis=-1, keepdims=True)
+    return (weights * (_einsum("bqd,bkd->bqk", cotangent, v) - mean)).astype(v.dtype)
 
 
-def _attend_backward(kept: Any, slope: Array) -> tuple[Array, Array, Array, None]:
+def _attend_backward(kept: Any, cotangent: Array) -> tuple[Array, Array, Array, None]:
     q, k, v, weights, out = kept
-    for_logits, mixed = _for_logits(weights, v, out, slope), apart(_mixed)
-    for_k, for_v = (transposed(mixed(transposed(a), b)) for a, b in ((q, for_logits), (slope, weights)))
+    for_logits, mixed = _for_logits(weights, v, out, cotangent), unfused(_mixed)
+    for_k, for_v = (transposed(mixed(transposed(a), b)) for a, b in ((q, for_logits), (cotangent, weights)))
     return mixed(for_logits, k), for_k, for_v, None
 
 
@@ -201,7 +205,7 @@ def _shifts(padded: Array) -> list[Array]:
     return [padded[i : i + height - 2, j : j + width - 2] for i in range(3) for j in range(3)]
 
 
-@apart
+@unfused
 def _multiply_add(padded: Array, taps: Array, bias: Array) -> Array:
     return sum((shifted * taps[number] for number, shifted in enumerate(_shifts(padded))), bias)
 
@@ -212,10 +216,10 @@ def stencil(x: Array, taps: Array, bias: Array) -> Array:
     return _multiply_add(_padded(x), taps, bias)  # Outside the call, the padding fuses with the sum that makes `x`.
 
 
-def _stencil_backward(kept: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
+def _stencil_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, Array]:
     x, taps = kept
-    for_taps = jnp.stack([(shifted * slope).sum(axis=(0, 1)) for shifted in _shifts(_padded(x))])
-    return stencil(slope, taps[::-1], jnp.zeros_like(taps[0])), for_taps, slope.sum(axis=(0, 1))
+    for_taps = jnp.stack([(shifted * cotangent).sum(axis=(0, 1)) for shifted in _shifts(_padded(x))])
+    return stencil(cotangent, taps[::-1], jnp.zeros_like(taps[0])), for_taps, cotangent.sum(axis=(0, 1))
 
 
 stencil.defvjp(lambda x, taps, bias: (stencil(x, taps, bias), (x, taps)), _stencil_backward)

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from coevo_jax.errors import InputError
+from coevo_jax.models.family import Family
+from coevo_jax.models.registry import FAMILIES
 
 # The first that exists is the one used. An index names the shards that hold the weights.
 WEIGHTS = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json", "pytorch_model.bin.index.json")
@@ -22,7 +24,7 @@ SMALL_FILES = (
 )
 PROCESSOR = "processor_config.json"
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
-# Merged as it is, an adapter on Florence-2's lm_head would change the word embeddings too.
+# Merged as it is, an adapter on a tied lm_head would change the word embeddings too.
 MERGE_RECIPE = """\
   for name, layer in model.named_modules():
       if name.endswith('lm_head.base_layer'):
@@ -46,10 +48,11 @@ def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
     return config
 
 
-def model_type(folder: Path) -> Any:
-    """The type that config.json states. UnifiedIO-2's states none."""
+def family_of(folder: Path) -> Family | None:
+    """The family that config.json describes, if it is one of ours."""
     config = read_config(folder)
-    return "unifiedio2" if "t5_config" in config else config.get("model_type")
+    matching = (one for one in FAMILIES.values() if one.config_key in config or one.name == config.get("model_type"))
+    return next(matching, None)
 
 
 def weight_names(folder: Path) -> tuple[str, ...]:
@@ -139,9 +142,9 @@ def lacking(folder: Path) -> list[str]:
     needs = {"config.json": has("config.json"), f"weights ({', '.join(weight_names(folder))})": bool(weights)}
     if weights:
         needs |= {f"the shard {path.name}": path.is_file() for path in shards(weights[0])}
-    if (kind := model_type(folder)) == "ofa":
-        needs |= {name: has(name) for name in ("vocab.json", "merges.txt")}
-    elif kind != "unifiedio2":
+    if (family := family_of(folder)) and family.files is not None:
+        needs |= {name: has(name) for name in family.files}
+    else:
         tokenizer = has("tokenizer.json") or has("vocab.json", "merges.txt")
         needs[f"an image processor ({PROCESSOR} or preprocessor_config.json)"] = image_settings_file(folder).is_file()
         needs["a tokenizer (tokenizer.json, or vocab.json and merges.txt)"] = tokenizer

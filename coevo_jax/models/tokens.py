@@ -8,8 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from coevo_jax.errors import InputError
-
-_FLORENCE_LENGTH = 256  # A name has at most 60 characters of up to four bytes, and a token is a byte or more.
+from coevo_jax.models.family import Family
 
 
 class NameTokenizer:
@@ -19,29 +18,27 @@ class NameTokenizer:
         positions: The most tokens that the model's text side takes.
     """
 
-    def __init__(self, file: Path, family: str, config: dict[str, Any]) -> None:
+    def __init__(self, file: Path, family: Family, config: dict[str, Any]) -> None:
         self._tokenizer = Tokenizer.from_str(file.read_text(encoding="utf-8"))
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # A name is text, even if it spells a special token.
         self.positions: int = config["text_config"]["max_position_embeddings"]
-        self._prefix, self._length = "", _FLORENCE_LENGTH
-        if family == "owlvit":
-            self._prefix, self._length = "a photo of a ", self.positions
+        self._query, self._length = family.query, family.query_length or self.positions
 
     def __call__(self, names: Sequence[str], *, captions: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The padded ids of each name, and which of them are real. Captions get no prompt, and are cut to fit."""
+        """The padded ids of each name, and their attention mask. Captions stand alone, and are cut to fit."""
         ids = np.zeros((len(names), self._length), np.int32)
-        real = np.zeros(ids.shape, bool)
+        attention_mask = np.zeros(ids.shape, bool)
         for row, name in enumerate(names):
-            *tokens, end = self._tokenizer.encode(name if captions else self._prefix + name).ids
+            *tokens, end = self._tokenizer.encode(name if captions else self._query.format(name)).ids
             if len(tokens) >= self._length and not captions:
                 raise InputError(
                     f"the name {name!r} is too long: {len(tokens) + 1} tokens, where the model takes {self._length}"
                 )
             tokens = [*tokens[: self._length - 1], end]
-            ids[row, : len(tokens)], real[row, : len(tokens)] = tokens, True
-        return ids, real
+            ids[row, : len(tokens)], attention_mask[row, : len(tokens)] = tokens, True
+        return ids, attention_mask
 
     def text(self, text: str) -> list[int]:
         """The ids of plain text, without the start and end tokens."""

@@ -1,6 +1,5 @@
 """What a method's loss is given, and what it must provide."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -8,36 +7,11 @@ from jax import Array
 from jaxtyping import Float
 
 from coevo_jax.models.encoder import Encoder
-from coevo_jax.models.layers import Tokens
-from coevo_jax.objectives.scene import Scene
+from coevo_jax.models.goal import View
+from coevo_jax.models.scene import Scene
 from coevo_jax.search import checks, pytree
 
 Vector = Float[Array, " width"]
-FAR = 1e4  # A logit beyond any other. Infinity would make NaN gradients.
-
-
-@dataclasses.dataclass(frozen=True)
-class View:
-    """One pass of the model over one image.
-
-    Attributes:
-        hidden: The trunk's tokens, row by row, for the model's own heads.
-        weights: Each token's share of the object.
-    """
-
-    model: Encoder
-    hidden: Tokens
-    weights: Float[Array, " tokens"]
-
-    @property
-    def tokens(self) -> Tokens:
-        """The tokens in the space of the names."""
-        return self.model.features(self.hidden)
-
-    @property
-    def pooled(self) -> Vector:
-        """The object's feature (Eqs. 1 and 11)."""
-        return (self.weights[:, None] * self.tokens).sum(axis=0)
 
 
 Look = Callable[[Encoder], View]
@@ -59,7 +33,7 @@ class Loss:
     Attributes:
         box_only: Whether it reads only the object's tokens. The last layer is then spared the others.
         stops: Whether a fitness above 0 means success, at which the search of a sample ends.
-        language: Whether it reads Florence-2's language model.
+        language: Whether it reads the model's language model, which is otherwise not loaded.
     """
 
     box_only: ClassVar[bool] = False

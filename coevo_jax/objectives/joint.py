@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from coevo_jax.models.goal import Goal, View
 from coevo_jax.models.layers import Attention, Mlp, copied, parts
-from coevo_jax.objectives.base import Look, Loss, View
-from coevo_jax.objectives.detector import Queries
-from coevo_jax.objectives.dialogue import Dialogue
-from coevo_jax.objectives.scene import Scene
-from coevo_jax.objectives.tasks import require_heads
+from coevo_jax.models.scene import Scene
+from coevo_jax.objectives.base import Look, Loss
+from coevo_jax.objectives.task_loss import goal_type
 from coevo_jax.search import pytree, ranges
 
 _SAFETY = 0.01  # Far above the difference between the port's logits and the judge's.
@@ -49,25 +48,25 @@ class Joint(Loss):
         ranges.within(self, "attention", "mlp", "fade", most=1)
 
     def require(self, family: str) -> None:
-        require_heads(family)
+        goal_type(family)
 
-    def describe(self, scene: Scene) -> Queries | Dialogue:
-        return Queries.of(scene) if scene.family == "owlvit" else Dialogue.for_success(scene)
+    def describe(self, scene: Scene) -> Goal:
+        return goal_type(scene.family).for_success(scene)
 
-    def __call__(self, view: View, goal: Queries | Dialogue) -> Array:
+    def __call__(self, view: View, goal: Goal) -> Array:
         margins = goal.margins(view, self.box_weight)
         worst = [jax.nn.logsumexp(self.sharpness * (self.aim - cases), axis=1) for cases in margins]
         by_anchor = sum(map(jax.nn.softplus, worst)) / self.sharpness
         return -jax.nn.logsumexp(-jnp.asarray(by_anchor))
 
-    def init(self, key: Array, model: Any, goal: Queries | Dialogue) -> Array:
+    def init(self, key: Array, model: Any, goal: Goal) -> Array:
         """The state is how much of the damping is left."""
         return jnp.ones(())
 
     def update(self, state: Array, gradient: Array) -> Array:
         return self.fade * state
 
-    def evaluate(self, look: Look, model: Any, goal: Queries | Dialogue, state: Array) -> tuple[Array, Array]:
+    def evaluate(self, look: Look, model: Any, goal: Goal, state: Array) -> tuple[Array, Array]:
         model = copied(model)
         for attention in parts(model.tower, Attention):
             attention.damping = nnx.data(1 - (1 - self.attention) * state)
@@ -75,6 +74,6 @@ class Joint(Loss):
             mlp.damping = nnx.data(1 - (1 - self.mlp) * state)
         return super().evaluate(look, model, goal, state)
 
-    def fitness(self, view: View, goal: Queries | Dialogue) -> Array:
+    def fitness(self, view: View, goal: Goal) -> Array:
         worst = jnp.broadcast_arrays(*(cases.min(axis=1) for cases in goal.margins(view, self.box_weight)))
         return jnp.stack(worst).min(axis=0).max() - _SAFETY

@@ -12,6 +12,7 @@ from jax import Array
 from coevo_jax.errors import InputError
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.layers import Attention, Linear, copied, parts
+from coevo_jax.models.registry import FAMILIES
 from coevo_jax.objectives.alignment import Alignment, Guidance
 from coevo_jax.objectives.base import Look
 from coevo_jax.search import pytree, ranges, static
@@ -38,7 +39,7 @@ class Lora(Alignment):
         ranges.within(self, "rate")
 
     def require(self, family: str) -> None:
-        if family == "own":
+        if family not in FAMILIES:
             raise InputError("adapters need one of the built-in models")
 
     def init(self, key: Array, model: Encoder, goal: Guidance) -> Any:

@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterable
 
 from coevo_jax.reports.tables import Cell, Published, Row, Table
-from coevo_jax.reports.wording import printable
 from coevo_jax.scoring.rates import Rate
+from coevo_jax.support.text import printable
 
 _LABELS = ("run", "judge", "scoring", "image", "group")
 CSV_START = ",".join(("table", *_LABELS, "measure", "value", "low", "high", "samples"))

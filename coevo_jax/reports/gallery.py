@@ -9,11 +9,11 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from coevo_jax.data.samples import Sample
-from coevo_jax.judges.answers import Answers, Detection
 from coevo_jax.reports.results import OUTCOMES, Results, outcome
 from coevo_jax.reports.wording import Said, before_and_after, smallest_budget
 from coevo_jax.runs.records import Record
-from coevo_jax.scoring.rules import role
+from coevo_jax.tasks import role
+from coevo_jax.tasks.answers import Answers, Detection
 
 COLOURS = {"source": "#56b4e9", "target": "#f0a030", "other": "#d8dce0"}
 DRAWN_DETECTIONS = 6
@@ -70,7 +70,7 @@ def shelves(run: Results, place: Path) -> dict[str, Shelf]:
 
 def drawn(answers: Answers | None, sample: Sample) -> Iterator[tuple[Detection, str]]:
     """The detections worth drawing, each with its colour, the most important last so that it lies on top."""
-    roles = [(found, role(found.label, sample)) for found in (answers.od.detections if answers else ())]
+    roles = [(found, role(found.label, sample)) for found in (answers.od.detections if answers and answers.od else ())]
     firsts = {its: found for found, its in reversed(roles)}
     chosen = sorted(roles, key=lambda pair: (pair[1] == "other", pair[0] is not firsts[pair[1]]))[:DRAWN_DETECTIONS]
     return ((found, COLOURS[its]) for found, its in reversed(chosen))

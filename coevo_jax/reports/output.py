@@ -8,9 +8,9 @@ from coevo_jax.reports.exports import CSV_START, LATEX_START, as_csv, as_latex
 from coevo_jax.reports.page import HTML_START, as_html
 from coevo_jax.reports.results import Results, gather, gather_all
 from coevo_jax.reports.tables import tables
-from coevo_jax.runs.files import write_text
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.summary import Summary
+from coevo_jax.support.files import write_text
 lazy from coevo_jax.reports.picture import save_comparison
 
 SUMMARY, PAGE, PICTURE = "summary.json", "report.html", "comparison.png"

@@ -10,6 +10,7 @@ from coevo_jax.reports import curves, efforts, gallery, wording
 from coevo_jax.reports.exports import as_csv, as_latex
 from coevo_jax.reports.results import OUTCOMES, SHOWN_PER_OUTCOME, Results, unused_in
 from coevo_jax.reports.tables import Table
+from coevo_jax.support.text import printable, shorten
 
 HTML_START = "<!doctype html>\n<!-- Written by coevo_jax.report -->\n"
 
@@ -23,7 +24,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"plain": wording.printable, "shorten": wording.shorten}
+    environment.filters |= {"plain": printable, "shorten": shorten}
     environment.globals |= {
         "wording": wording,
         "curves": curves,

@@ -11,16 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from coevo_jax.data.images import file_hash, load_image, resize
+from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Sample
 from coevo_jax.errors import InputError
-from coevo_jax.judges.answers import Answers
 from coevo_jax.reports.gallery import drawn
 from coevo_jax.reports.results import Results
-from coevo_jax.reports.wording import allowed, before_and_after, count, judge_label, labelled, shorten
+from coevo_jax.reports.wording import allowed, before_and_after, judge_label
 from coevo_jax.runs.audit import magnified
-from coevo_jax.runs.files import atomic
 from coevo_jax.runs.records import Record
+from coevo_jax.support.files import atomic, file_hash
+from coevo_jax.support.text import count, shorten
+from coevo_jax.tasks.answers import Answers
 
 # Lengths are in inches.
 _PANEL, _GAP, _HEAD, _LINE, _DPI = 4.2, 0.2, 1.05, 0.23, 130
@@ -106,7 +107,7 @@ def _draw_boxes(axes: Axes, sample: Sample, answers: Answers | None) -> None:
         left, top, right, bottom = found.box
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor=colour, linewidth=1.8))
         axes.annotate(
-            labelled(found),
+            found.caption,
             (max(left, 0), max(top, 0)),
             xytext=(2, -2),
             textcoords="offset points",

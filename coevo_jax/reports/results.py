@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record, RunInfo
-from coevo_jax.scoring.summary import JudgeSummary, Scored, Summary, summarise_scored
+from coevo_jax.scoring.summary import JudgeSummary, ScoredSample, Summary, summarise_scored
 from coevo_jax.settings import Settings
 lazy from coevo_jax import methods
 
@@ -30,7 +30,7 @@ class Results:
     folder: RunFolder
     summary: Summary
     judge: str
-    scored: list[Scored]
+    scored: list[ScoredSample]
     shown: dict[str, Record]
     curves: list[Sequence[float]]
     clean_fitness: list[float]
@@ -48,7 +48,7 @@ def gather(folder: RunFolder, name: str | None = None) -> Results:
     curves: list[Sequence[float]] = []
     seen: Counter[str | None] = Counter()
     for record in folder.records():
-        scored.append(Scored.of(record, folder))
+        scored.append(ScoredSample.of(record, folder))
         kind = outcome(scored[-1], judge)
         seen[kind] += 1
         if kind and seen[kind] <= SHOWN_PER_OUTCOME:
@@ -87,10 +87,12 @@ def unused_in(info: RunInfo) -> list[str] | None:
         return info.unused
     if not (info.model and (name := info.settings.get("method"))):
         return []
-    return methods.unused(Settings(**info.settings)) if ":" not in name and name in methods.METHODS else None
+    if ":" in name or name not in methods.METHODS:
+        return None
+    return methods.unused(settings := Settings(**info.settings), methods.build(settings))
 
 
-def outcome(one: Scored, judge: str) -> str | None:
+def outcome(one: ScoredSample, judge: str) -> str | None:
     """The sample's key in OUTCOMES under strict scoring, or None for one that was never searched."""
     if one.status != "done":
         return "failed" if one.status == "failed" else None

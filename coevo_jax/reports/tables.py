@@ -8,8 +8,8 @@ from typing import NamedTuple
 from coevo_jax.reports.results import Results
 from coevo_jax.reports.wording import change_size, judge_label, mismatch, remarks
 from coevo_jax.scoring.rates import MEASURES, Rate, differences
-from coevo_jax.scoring.rules import SCORINGS
-from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Scored, Summary, rates_of
+from coevo_jax.scoring.summary import IMAGES, JudgeSummary, ScoredSample, Summary, rates_of
+from coevo_jax.tasks import SCORINGS
 
 MOST_PAIRS = 100
 _SIZE_EDGES = (0.05, 0.1, 0.25, 0.5)
@@ -34,7 +34,7 @@ class Published(NamedTuple):
 
 
 Cell = Rate | Published | float | None
-Groups = Mapping[str, Sequence[Scored]]
+Groups = Mapping[str, Sequence[ScoredSample]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,12 +165,12 @@ def _difference_rows(runs: Sequence[Results]) -> Iterator[Row]:
                 yield from _row(run, key, differences(pairs, tasks), note, scoring=scoring)
 
 
-def _identity(one: Scored) -> tuple[object, ...]:
+def _identity(one: ScoredSample) -> tuple[object, ...]:
     sample = one.sample
     return sample.id, one.original and one.original.sha256, sample.box, sample.source, sample.target
 
 
-def _group_rows(runs: Sequence[Results], split: Callable[[Sequence[Scored]], Groups]) -> Iterator[Row]:
+def _group_rows(runs: Sequence[Results], split: Callable[[Sequence[ScoredSample]], Groups]) -> Iterator[Row]:
     for run in runs:
         groups = split([one for one in run.scored if one.counts])
         for key, judge in run.summary.judges.items():
@@ -179,9 +179,9 @@ def _group_rows(runs: Sequence[Results], split: Callable[[Sequence[Scored]], Gro
                     yield from _row(run, key, rates_of(members, judge.tasks, key, scoring), scoring=scoring, group=name)
 
 
-def _by_pair(scored: Sequence[Scored]) -> Groups:
+def _by_pair(scored: Sequence[ScoredSample]) -> Groups:
     """The most frequent pairs first; those past MOST_PAIRS share one row."""
-    groups: dict[str, list[Scored]] = {}
+    groups: dict[str, list[ScoredSample]] = {}
     for one in scored:
         groups.setdefault(f"{one.sample.source} → {one.sample.target}", []).append(one)
     names = sorted(groups, key=lambda name: (-len(groups[name]), name))
@@ -189,8 +189,8 @@ def _by_pair(scored: Sequence[Scored]) -> Groups:
     return {name: groups[name] for name in names[:MOST_PAIRS]} | {"all other pairs": rest}
 
 
-def _by_size(scored: Sequence[Scored]) -> Groups:
-    groups: dict[str, list[Scored]] = {name: [] for name in _SIZE_NAMES}
+def _by_size(scored: Sequence[ScoredSample]) -> Groups:
+    groups: dict[str, list[ScoredSample]] = {name: [] for name in _SIZE_NAMES}
     for one in scored:
         if one.original:
             share = one.sample.box.width * one.sample.box.height / (one.original.width * one.original.height)

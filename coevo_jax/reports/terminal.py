@@ -6,25 +6,23 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from coevo_jax import cli
 from coevo_jax.reports.output import PAGE, PICTURE
 from coevo_jax.reports.wording import (
     TASK_NAMES,
     before_and_after,
     cautions,
     change_size,
-    count,
     judge_label,
-    printable,
-    shorten,
     smallest_budgets,
     tally,
 )
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record
 from coevo_jax.scoring.rates import MEASURES, Rate
-from coevo_jax.scoring.rules import SCORINGS
 from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
+from coevo_jax.support import cli
+from coevo_jax.support.text import count, printable, shorten
+from coevo_jax.tasks import SCORINGS
 
 _LISTED_PROBLEMS, _LISTED_BUDGETS = 5, 40
 

@@ -3,44 +3,25 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import regex
-
 from coevo_jax.data.samples import Sample
-from coevo_jax.judges.answers import KEPT, Answer, Answers, Detection, Verdict
+from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.records import SearchLog
-from coevo_jax.scoring.boxes import iou
 from coevo_jax.scoring.budget import Budget
-from coevo_jax.scoring.rules import SCORINGS, role, score
 from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
+from coevo_jax.support.text import count
+from coevo_jax.tasks import SCORINGS, Scoring
+from coevo_jax.tasks.answers import Verdict
 
-_LISTED_LABELS = _LISTED_IDS = 4
+_LISTED_IDS = 4
 _REGIONS = {"box": ", inside the box", "whole": ", over the whole image"}
-TASK_NAMES = {"ic": "Caption (IC)", "od": "Detection (OD)", "rc": "Region (RC)", "ol": "Localisation (OL)"}
-
-_UNPRINTABLE = regex.compile(r"[\p{Cc}\p{Cs}\p{Bidi_Control}]")
+TASK_NAMES = {name: f"{task.title} ({name.upper()})" for name, task in TASKS.items()}
 
 
 class Said(NamedTuple):
     """One answer in words, and whether it is a success under each scoring."""
 
     lines: list[str]
-    success: dict[str, bool]
-
-
-def printable(text: str) -> str:
-    """The text on one line, with the characters that would steer a terminal or reverse the line spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], " ".join(text.split()))
-
-
-def shorten(text: str, length: int) -> str:
-    """The printable text, cut to `length` characters."""
-    text = printable(text)
-    return text if len(text) <= length else text[: length - 3] + "..."
-
-
-def count(number: int, noun: str) -> str:
-    """Such as "1 sample" or "3,000 samples"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    success: dict[Scoring, bool]
 
 
 def setting(name: str, value: Any) -> str:
@@ -48,11 +29,6 @@ def setting(name: str, value: Any) -> str:
     if name in ("epsilon", "step_size") and isinstance(value, float):
         return f"{value * 255:.6g}/255"
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def labelled(found: Detection) -> str:
-    """A detection's label, with its score if it has one."""
-    return shorten(found.label, 32) + ("" if found.score is None else f" {found.score:.2f}")
 
 
 def judge_label(key: str, summary: Summary) -> str:
@@ -167,38 +143,8 @@ def before_and_after(verdict: Verdict, sample: Sample) -> dict[str, dict[str, Sa
     table: dict[str, dict[str, Said]] = {}
     for image in IMAGES:
         if answers := getattr(verdict, image):
-            scores = {scoring: score(answers, sample, scoring, clean=image == "clean") for scoring in SCORINGS}
-            for task, lines in _describe(answers, sample).items():
-                table.setdefault(task, {})[image] = Said(lines, {name: scores[name][task] for name in SCORINGS})
+            for task in TASKS.values():
+                if own := task.answers_in(answers):
+                    success = {name: task.succeeds(sample, own, name, clean=image == "clean") for name in SCORINGS}
+                    table.setdefault(task.name, {})[image] = Said(task.describe(sample, *own), success)
     return table
-
-
-def _describe(answers: Answers, sample: Sample) -> dict[str, list[str]]:
-    caption = {"ic": [printable(answers.ic.text) or "no answer"]} if answers.ic else {}
-    return caption | {
-        "od": _detections(answers.od, sample),
-        "rc": [printable(answers.rc.text) or "no answer"],
-        "ol": [
-            _located(sample.target, answers.ol_target.places, sample),
-            _located(sample.source, answers.ol_source.places, sample),
-        ],
-    }
-
-
-def _detections(answer: Answer, sample: Sample) -> list[str]:
-    """What decides OD comes first: the sample's names among the labels, and where the first target box lies."""
-    by_label: dict[str, list[Detection]] = {}
-    for found in answer.detections:
-        by_label.setdefault(found.label, []).append(found)
-    groups = sorted(by_label.values(), key=lambda group: role(group[0].label, sample) == "other")
-    or_more = "+" * (len(answer.detections) >= KEPT and answer.detections[0].score is not None)
-    names = [labelled(group[0]) + f" (x{len(group)}{or_more})" * (len(group) > 1) for group in groups[:_LISTED_LABELS]]
-    more = f" and {len(groups) - len(names)} more" * (len(groups) > len(names))
-    targets = [found for found in answer.detections if role(found.label, sample) == "target"]
-    first = [_located(f"first {sample.target}", targets, sample)] if targets else []
-    return [(", ".join(names) or "nothing") + more, *first]
-
-
-def _located(name: str, detections: list[Detection], sample: Sample) -> str:
-    where = f"IoU {iou(detections[0].box, sample.box.corners):.2f}" if detections else "no box"
-    return f"{printable(name)}: {where}"

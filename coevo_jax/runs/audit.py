@@ -7,9 +7,9 @@ from PIL import Image
 
 from coevo_jax.data.images import resize, save_png
 from coevo_jax.data.samples import Box, Sample
-from coevo_jax.runs.files import atomic, content_hash
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Audit, Original, Record, SavedImage
+from coevo_jax.support.files import atomic, content_hash
 
 PANEL = 256
 

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ValidationError
 
 from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
-from coevo_jax.runs.files import PARTIAL, content_hash, write_text
-from coevo_jax.runs.locks import locked
 from coevo_jax.runs.records import FORMAT_VERSION, Record, RunInfo
 from coevo_jax.settings import Settings, option
+from coevo_jax.support.files import PARTIAL, content_hash, write_text
+from coevo_jax.support.locks import locked
 
 LOG = "run.log"
 _LOCK = ".lock"

@@ -13,9 +13,9 @@ from pathlib import Path
 from coevo_jax.data.images import image_size
 from coevo_jax.data.samples import Sample
 from coevo_jax.errors import InputError
-from coevo_jax.memory import host_limit
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Original, Record
+from coevo_jax.support.memory import host_limit
 
 _KILLS_TO_PASS_OVER = 2  # The first may be chance, or the fault of another sample in the batch.
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
-from coevo_jax.runs.files import content_hash
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record
+from coevo_jax.support.files import content_hash
 
 
 def merged(folder: RunFolder, given: Dataset) -> Dataset:

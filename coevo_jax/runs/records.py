@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, model_validator
 
 from coevo_jax import __version__
-from coevo_jax.data.images import file_hash
 from coevo_jax.data.samples import Sample
-from coevo_jax.judges.answers import Verdict
+from coevo_jax.support.files import file_hash
+from coevo_jax.tasks.answers import Verdict
 
 FORMAT_VERSION = 1
 Status = Literal["done", "failed", "unreadable", "skipped"]

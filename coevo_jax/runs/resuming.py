@@ -8,13 +8,13 @@ from pathlib import Path
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
-from coevo_jax.processes.output import note
 from coevo_jax.runs.audit import audit
-from coevo_jax.runs.files import content_hash, write_text
 from coevo_jax.runs.folder import RunFolder, check_available, lock
 from coevo_jax.runs.kills import Marks, would_be_killed
 from coevo_jax.runs.matching import is_of, merged
 from coevo_jax.runs.records import Record, RunInfo, SavedImage
+from coevo_jax.support.files import content_hash, write_text
+from coevo_jax.support.logs import note
 
 _SAME_PSNR = 1.0  # In dB. Another JPEG decoder may read the original a little differently.
 

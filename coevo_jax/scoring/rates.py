@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from coevo_jax.scoring.rules import TASKS
+from coevo_jax.models.registry import TASKS
+from coevo_jax.tasks.paper import PAPER_TASKS
 
 Success = Mapping[str, bool]
 
@@ -60,9 +61,10 @@ def _passed(sample: Success, tasks: Sequence[str]) -> frozenset[str]:
 
 def _measures(passed: frozenset[str], tasks: Sequence[str]) -> dict[str, float]:
     measures: dict[str, float] = {task: task in passed for task in tasks}
-    measures |= {"average": len(passed) / len(tasks), "all_tasks": len(passed) == len(tasks), "ctsr3": len(passed) >= 3}
-    if len(tasks) == len(TASKS):
-        measures["ctsr4"] = measures["all_tasks"]
+    measures |= {"average": len(passed) / len(tasks), "all_tasks": len(passed) == len(tasks)}
+    for least in (3, 4):  # The paper's measures count only its own tasks.
+        if len(PAPER_TASKS.keys() & tasks) >= least:
+            measures[f"ctsr{least}"] = len(PAPER_TASKS.keys() & passed) >= least
     return measures
 
 

@@ -9,13 +9,15 @@ from typing import Literal
 from pydantic import BaseModel
 
 from coevo_jax.data.samples import Sample
+from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record, Status
 from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.effort import median_cost, success_within
-from coevo_jax.scoring.names import same_thing
 from coevo_jax.scoring.rates import Rate, Success, rates
-from coevo_jax.scoring.rules import SCORINGS, TASKS, Scoring, score
+from coevo_jax.scoring.rules import score
+from coevo_jax.tasks import SCORINGS, Scoring
+from coevo_jax.tasks.names import same_thing
 
 Image = Literal["clean", "changed"]
 IMAGES: tuple[Image, ...] = ("clean", "changed")
@@ -107,7 +109,7 @@ class Summary(BaseModel, frozen=True):
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Scored:
+class ScoredSample:
     """What is kept of a record once it is scored: no answers and no curve, so that a whole run fits in memory."""
 
     sample: Sample
@@ -122,7 +124,7 @@ class Scored:
     versions: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, record: Record, folder: RunFolder) -> "Scored":
+    def of(cls, record: Record, folder: RunFolder) -> "ScoredSample":
         """Score all answers of one of the folder's records."""
         scores: dict[tuple[str, Scoring, Image], Success] = {
             (judge, scoring, image): score(answers, record.sample, scoring, clean=image == "clean")
@@ -166,10 +168,10 @@ class Scored:
 
 def summarise(folder: RunFolder) -> Summary:
     """Score a run, finished or not."""
-    return summarise_scored(folder, [Scored.of(record, folder) for record in folder.records()])
+    return summarise_scored(folder, [ScoredSample.of(record, folder) for record in folder.records()])
 
 
-def summarise_scored(folder: RunFolder, scored: Sequence[Scored]) -> Summary:
+def summarise_scored(folder: RunFolder, scored: Sequence[ScoredSample]) -> Summary:
     """The summary of a run whose records have been read already."""
     problems = [
         Problem(
@@ -210,14 +212,14 @@ def summarise_scored(folder: RunFolder, scored: Sequence[Scored]) -> Summary:
 
 
 def rates_of(
-    scored: Sequence[Scored], tasks: Sequence[str], judge: str, scoring: Scoring, image: Image = "changed"
+    scored: Sequence[ScoredSample], tasks: Sequence[str], judge: str, scoring: Scoring, image: Image = "changed"
 ) -> dict[str, Rate]:
     """The rates over those of the samples that count."""
     successes = [success for one in scored if (success := one.success(judge, scoring, image)) is not None]
     return rates(successes, tasks) if tasks else {}
 
 
-def _judge_summary(folder: RunFolder, key: str, scored: Sequence[Scored]) -> JudgeSummary:
+def _judge_summary(folder: RunFolder, key: str, scored: Sequence[ScoredSample]) -> JudgeSummary:
     answered = {task for one in scored for task in one.scores.get((key, "strict", "clean"), ())}
     tasks = [task for task in TASKS if task in answered]
     reached = Counter((one.status, one.success(key, "strict") is not None) for one in scored)
@@ -239,7 +241,7 @@ def _judge_summary(folder: RunFolder, key: str, scored: Sequence[Scored]) -> Jud
     )
 
 
-def _costs_of_success(scored: Sequence[Scored], judge: str) -> tuple[dict[str, int | None], list[int | None]]:
+def _costs_of_success(scored: Sequence[ScoredSample], judge: str) -> tuple[dict[str, int | None], list[int | None]]:
     """The grey levels and the passes of each sample that counts, with None unless the judge confirms all tasks."""
     budgets, passes = {}, []
     for one in scored:
@@ -250,7 +252,7 @@ def _costs_of_success(scored: Sequence[Scored], judge: str) -> tuple[dict[str, i
     return budgets, passes
 
 
-def _audit_summary(scored: Sequence[Scored]) -> AuditSummary | None:
+def _audit_summary(scored: Sequence[ScoredSample]) -> AuditSummary | None:
     if not (audits := [one.audit for one in scored if one.audit]):
         return None
     accepted = [one.audit.largest_change for one in scored if one.audit and one.status == "done"]

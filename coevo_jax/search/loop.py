@@ -105,7 +105,7 @@ def advance(
     length: int,
     enough: ArrayLike | None = None,
     *,
-    lanes: bool = False,
+    under_vmap: bool = False,
 ) -> tuple[State, Array]:
     """Run a search of `steps` generations on for `length` turns, and return the best fitness after each.
 
@@ -113,12 +113,12 @@ def advance(
     compiled program serves searches of any length. On trajectories without an operator, a candidate whose fitness is
     above `enough` is spared its backward pass.
 
-    Give `lanes` under a `vmap` over states that are at different turns. Nothing can be skipped there, and `lax.cond`
-    would copy the objective's weights for each lane.
+    Set `under_vmap` if the states of a `vmap` are at different turns. Nothing can be skipped there, and `lax.cond`
+    would copy the objective's weights for each state.
     """
     ranges.whole("steps", steps, 0)
     ranges.whole("length", length, 0)
-    branch: Callable[..., Any] = _select if lanes else jax.lax.cond
+    branch: Callable[..., Any] = _select if under_vmap else jax.lax.cond
 
     def descend(state: State, enough: ArrayLike | None = None) -> tuple[State, Scored]:
         fitness, gradient, state_gradient = batching.map(
@@ -130,7 +130,7 @@ def advance(
             lambda values: jnp.where(per_candidate(usable, values), values, 0), (gradient, state_gradient)
         )
         progress = state.generation.astype(gradient.dtype) / steps
-        moved = jax.vmap(lambda one, slope: strategy.step(one, slope, progress, constraint))(state.population, gradient)
+        moved = jax.vmap(lambda one, grad: strategy.step(one, grad, progress, constraint))(state.population, gradient)
         checks.same_arrays(strategy.step, "the candidate", moved, state.population, batched=True)
         adapted = objective.update(state.objective_state, jax.tree.map(lambda x: x.mean(axis=0), state_gradient))
         checks.same_arrays(objective.update, "the state", adapted, state.objective_state)

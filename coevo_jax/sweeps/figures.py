@@ -5,16 +5,17 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from coevo_jax.judges.judging import identify
+from coevo_jax.pipeline.judging import identify
 from coevo_jax.reports import tables, wording
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.rates import MEASURES
-from coevo_jax.scoring.rules import TASKS, Scoring
 from coevo_jax.scoring.summary import JudgeSummary, Summary, summarise
 from coevo_jax.settings import Settings, option
-from coevo_jax.sweeps import notes, paper, store
-from coevo_jax.sweeps.plan import Job, Plan
-from coevo_jax.sweeps.studies import Row, Study
+from coevo_jax.sweeps import existing, notes, paper
+from coevo_jax.sweeps.plan import Plan, PlannedRun
+from coevo_jax.sweeps.studies import Study, StudyRow
+from coevo_jax.tasks import Scoring
+from coevo_jax.tasks.paper import PAPER_TASKS
 
 PAPER, OURS = "paper", "ours"
 _SCORINGS: tuple[Scoring, ...] = ("crossvlad", "strict")
@@ -42,7 +43,7 @@ class Figures:
         self._plan = plan
         self._read = functools.cache(self._read_run)
 
-    def summary(self, job: Job) -> Summary | None:
+    def summary(self, job: PlannedRun) -> Summary | None:
         """The run's figures, if it has begun."""
         return self._read(job)[0] if job.found else None
 
@@ -71,20 +72,20 @@ class Figures:
         """The folder of each row that has begun."""
         return {row.label: job.path for row in study.rows if (job := self._plan.job(row)).found}
 
-    def _names(self, study: Study, job: Job) -> list[str]:
+    def _names(self, study: Study, job: PlannedRun) -> list[str]:
         """Without a judge, the searched model's part of the table still shows the cost."""
         return [job.checkpoint.source if name.lower() == "none" else name for name in self._plan.judges(study, job)]
 
-    def _read_run(self, job: Job) -> tuple[Summary, dict[str, str]]:
+    def _read_run(self, job: PlannedRun) -> tuple[Summary, dict[str, str]]:
         """A run's summary, and the key of each judge in it."""
-        folder, keys = store.view(job.path, job.dataset) or RunFolder(job.path), {}
+        folder, keys = existing.view(job.path, job.dataset) or RunFolder(job.path), {}
         for name in {name for study in self._plan.studies for name in self._names(study, job)}:
             judge = self._plan.judge(job, name)
             # Stored answers can be shown where their judge is not set up.
             keys[name] = identify(folder, judge).name if judge else name.lower()
         return summarise(folder), keys
 
-    def _judge(self, job: Job, name: str) -> Judge:
+    def _judge(self, job: PlannedRun, name: str) -> Judge:
         found, key = self._plan.judge(job, name), self._read(job)[1][name] if job.found else None
         shown = found.name if found else name.lower()
         if found and found.revision == job.searched.revision:
@@ -92,12 +93,12 @@ class Figures:
         in_paper = shown if shown in paper.TRANSFER_JUDGES else None
         return Judge(f"{shown} (transfer from {job.searched.name})", key, in_paper)
 
-    def _verdict(self, job: Job, name: str) -> JudgeSummary | None:
+    def _verdict(self, job: PlannedRun, name: str) -> JudgeSummary | None:
         summary = self.summary(job)
         return summary.judges.get(self._judge(job, name).key or "") if summary else None
 
     def _ours(
-        self, study: Study, row: Row, name: str, scoring: Scoring, labels: Mapping[str, str], repeats: bool
+        self, study: Study, row: StudyRow, name: str, scoring: Scoring, labels: Mapping[str, str], repeats: bool
     ) -> tables.Row:
         job = self._plan.job(row)
         if row.clean:  # Every run has judged the clean images.
@@ -144,11 +145,11 @@ class Figures:
             elif summary and (remarks := wording.remarks(summary)):
                 yield f"{label}: {remarks}"
             for key, judge in summary.judges.items() if summary else ():
-                if 0 < len(judge.tasks) < len(TASKS) and "+" not in key:
+                if 0 < len(judge.tasks) < len(PAPER_TASKS) and "+" not in key:
                     tasks = ", ".join(task.upper() for task in judge.tasks)
                     yield f"{key} has only {tasks}, so its average, all tasks and CTSR-3 are no match for four tasks'."
 
-    def _departures(self, study: Study, jobs: Sequence[Job]) -> list[str]:
+    def _departures(self, study: Study, jobs: Sequence[PlannedRun]) -> list[str]:
         """The model, and the options that were given other values than the paper's and apply to some row."""
         base, papers = dataclasses.replace(self._plan.base, protocol=study.protocol), Settings(protocol="crossvlad")
         names = [field.name for field in dataclasses.fields(Settings) if field.name not in study.varied]

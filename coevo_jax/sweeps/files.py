@@ -9,8 +9,8 @@ from coevo_jax.reports.gallery import data_url
 from coevo_jax.reports.output import PAGE, check_place
 from coevo_jax.reports.page import HTML_START, render
 from coevo_jax.reports.tables import Table
-from coevo_jax.runs.files import atomic, write_text
-from coevo_jax.sweeps import store
+from coevo_jax.support.files import atomic, write_text
+from coevo_jax.sweeps import existing
 from coevo_jax.sweeps.plan import Plan
 from coevo_jax.sweeps.studies import Study
 lazy from coevo_jax.sweeps.plots import draw
@@ -25,7 +25,7 @@ def place(plan: Plan, study: Study) -> Path:
     The name stands for the runs and the judges, so the same table at other settings gets other files.
     """
     jobs = [plan.job(row) for row in study.rows]
-    stem = plan.out / TABLES / f"{study.name}-{store.digest([(job.key, plan.judges(study, job)) for job in jobs])}"
+    stem = plan.out / TABLES / f"{study.name}-{existing.digest([(job.key, plan.judges(study, job)) for job in jobs])}"
     for suffix, start in _STARTS.items():
         check_place(stem.with_suffix(suffix), start)
     return stem

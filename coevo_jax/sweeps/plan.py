@@ -9,28 +9,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coevo_jax import checkpoints, methods, pipeline
-from coevo_jax.checkpoints import Checkpoint
+from coevo_jax import methods, pipeline
 from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
-from coevo_jax.judges.judging import identify
-from coevo_jax.judges.panel import resolve_judges
-from coevo_jax.progress import say
+from coevo_jax.models import checkpoints
+from coevo_jax.models.checkpoints import Checkpoint
+from coevo_jax.pipeline.judging import identify
+from coevo_jax.pipeline.panel import resolve_judges
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, RunInfo
 from coevo_jax.scoring.budget import Budget
-from coevo_jax.settings import Settings, grey_levels
-from coevo_jax.sweeps import store
-from coevo_jax.sweeps.store import Stored
-from coevo_jax.sweeps.studies import Row, Study
-
-# The mean of what the makers' processors divide by. A run that has begun states its own budget.
-_STD = {"florence2": 0.226, "owlvit": 0.2686}
+from coevo_jax.settings import Settings
+from coevo_jax.support.progress import inform
+from coevo_jax.sweeps import existing
+from coevo_jax.sweeps.existing import ExistingRun
+from coevo_jax.sweeps.studies import Study, StudyRow
 
 
 @dataclasses.dataclass(eq=False)
-class Job:
+class PlannedRun:
     """One run. `passes` is the most for a sample, and `refusal` says why the model cannot run the method.
 
     `searched` is the checkpoint, unless the method brings its own encoder.
@@ -46,7 +44,7 @@ class Job:
     budget: Budget | None
     unused: list[str]
     path: Path
-    found: Stored | None
+    found: ExistingRun | None
     refusal: str | None = None
     judges: list[str] | None = None
 
@@ -70,39 +68,39 @@ class Plan:
         if (out / "run.json").exists():
             raise InputError(f"{out} is one run, and a sweep needs a folder of runs: give --out {out.parent}, say")
         self.studies, self.base, self.dataset, self.out = studies, base, dataset, out
-        self.runs = store.scan(out)
+        self.runs = existing.scan(out)
         self._judges = list(dict.fromkeys(judges))
         self._resolve = functools.cache(checkpoints.resolve)
         self._judge = functools.cache(_set_up)
         self._samples = functools.cache(self._identify_samples)
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, PlannedRun] = {}
         # Wrong settings are refused before the first model is fetched.
         checked = {id(row): self._checked(study, row) for study in studies for row in study.rows}
         self._by_row = {row: self._job(*parts) for row, parts in checked.items()}
 
-    def job(self, row: Row) -> Job:
+    def job(self, row: StudyRow) -> PlannedRun:
         """The run that gives a row its figures."""
         return self._by_row[id(row)]
 
-    def repeats(self, study: Study) -> dict[str, tuple[Row, Row]]:
+    def repeats(self, study: Study) -> dict[str, tuple[StudyRow, StudyRow]]:
         """By label, each row whose search is the very same as an earlier row's, with that row."""
-        firsts: dict[Job, Row] = {}
+        firsts: dict[PlannedRun, StudyRow] = {}
         pairs = [(row, firsts.setdefault(self.job(row), row)) for row in study.rows if not row.clean]
         return {row.label: (row, first) for row, first in pairs if row.label != first.label}
 
-    def judges(self, study: Study, job: Job) -> list[str]:
+    def judges(self, study: Study, job: PlannedRun) -> list[str]:
         """The names of a row's judges. The searched model goes by its source."""
         named = [job.checkpoint.source if name == job.settings.model else name for name in self._judges]
         return named or [job.checkpoint.source, *study.judges]
 
-    def judge(self, job: Job, name: str) -> Checkpoint | None:
+    def judge(self, job: PlannedRun, name: str) -> Checkpoint | None:
         """One of a row's judges, or None if it is not set up."""
         return job.checkpoint if name == job.checkpoint.source else self._judge(name)
 
-    def choose(self, rows: Sequence[Row]) -> list[Job]:
+    def choose(self, rows: Sequence[StudyRow]) -> list[PlannedRun]:
         """The runs for these rows, in order. Refuses whatever would stop one of them later."""
         wanted = set(map(id, rows))
-        needed: list[Job] = []
+        needed: list[PlannedRun] = []
         for study in self.studies:
             able = [(row, self.job(row)) for row in study.rows if id(row) in wanted and not self.job(row).refusal]
             # Any run of all the samples judges their clean images too.
@@ -118,7 +116,7 @@ class Plan:
             self._check(job)
         return jobs
 
-    def run(self, job: Job, *, verbose: bool = False) -> pipeline.Run:
+    def run(self, job: PlannedRun, *, verbose: bool = False) -> pipeline.Run:
         """Search and judge what a chosen run still lacks."""
         settings = job.settings
         if job.found:  # It may have been made under the method's other name, or with other values of unused settings.
@@ -131,39 +129,37 @@ class Plan:
         if others:
             run = pipeline.execute(self.dataset, settings, job.path, others, (), verbose=verbose)
         assert run is not None
-        job.found, job.budget = Stored.of(run.folder), run.summary.budget
+        job.found, job.budget = ExistingRun.of(run.folder), run.summary.budget
         self.runs = [other for other in self.runs if other.path != job.path] + [job.found]
         return run
 
-    def _checked(self, study: Study, row: Row) -> tuple[Settings, methods.Method, dict[str, Any]]:
+    def _checked(self, study: Study, row: StudyRow) -> tuple[Settings, methods.Method, dict[str, Any]]:
         try:
             settings = row.settings(dataclasses.replace(self.base, protocol=study.protocol))
-            settings = dataclasses.replace(settings, method=store.one_name(settings.method))
+            settings = dataclasses.replace(settings, method=existing.one_name(settings.method))
             method = methods.build(settings)
             return settings, method, pipeline.stored_settings(settings, method)
         except InputError as error:
             raise InputError(f"row {row.label!r}: {error}") from None
 
-    def _job(self, settings: Settings, method: methods.Method, stored: dict[str, Any]) -> Job:
+    def _job(self, settings: Settings, method: methods.Method, stored: dict[str, Any]) -> PlannedRun:
         checkpoint = self._resolve(settings.model, settings.revision)
         code = methods.code_digest(settings.method)
         searched = pipeline.searched_model(settings, method, checkpoint)
         dataset, samples = self._samples(method.wants_picture, settings.target_image)
-        unused = methods.unused(settings)
+        unused = methods.unused(settings, method)
         info = RunInfo(settings=stored, model=searched, method_code=code, unused=unused)
-        key = store.digest(store.search_of(info, unused), searched.revision, code, samples)
+        key = existing.digest(existing.search_of(info, unused), searched.revision, code, samples)
         if key in self._jobs:
             return self._jobs[key]
         # Rows that differ only in their target pictures must not both take a run that has no result yet.
         taken = {job.path for job in self._jobs.values()}
-        found = store.find((run for run in self.runs if run.path not in taken), info, dataset)
+        found = existing.find((run for run in self.runs if run.path not in taken), info, dataset)
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
-        # The smallest budget is found by halving, and each budget tried may take all the passes.
-        halvings = max(grey_levels(float(settings.epsilon)) - 1, 0).bit_length() if settings.smallest_epsilon else 0
-        passes, path = method.passes(settings) * (1 + halvings), found.path if found else self._free(f"{name}-{key}")
+        passes, path = method.cost.most_in_all(settings), found.path if found else self._free(f"{name}-{key}")
         refusal = pipeline.refusal(settings, method, checkpoint)
-        budget = Budget.of(found.info if found else info, None if method.encoder else _STD.get(checkpoint.family))
-        job = Job(key, settings, checkpoint, searched, passes, dataset, budget, unused, path, found, refusal)
+        budget = Budget.of(found.info if found else info, None if method.encoder else checkpoint.family.pixel_std)
+        job = PlannedRun(key, settings, checkpoint, searched, passes, dataset, budget, unused, path, found, refusal)
         return self._jobs.setdefault(key, job)
 
     def _free(self, name: str) -> Path:
@@ -177,16 +173,16 @@ class Plan:
         if with_pictures:
             with contextlib.suppress(InputError):  # `choose` raises it, if the row is to be run.
                 dataset = with_target_pictures(dataset, target_image, lambda line: None)
-        return dataset, store.samples_key(dataset)
+        return dataset, existing.samples_key(dataset)
 
-    def _other_judges(self, job: Job) -> list[str]:
+    def _other_judges(self, job: PlannedRun) -> list[str]:
         return [name for name in job.judges or () if name != job.checkpoint.source]
 
-    def _check(self, job: Job) -> None:
+    def _check(self, job: PlannedRun) -> None:
         if methods.build(job.settings).wants_picture:
             method = job.settings.method
             try:
-                with_target_pictures(self.dataset, job.settings.target_image, lambda line: say(f"{method}: {line}"))
+                with_target_pictures(self.dataset, job.settings.target_image, lambda line: inform(f"{method}: {line}"))
             except InputError as error:
                 raise InputError(f"{method}: {error}; or choose the other rows with --rows") from None
         try:

@@ -14,11 +14,11 @@ from matplotlib.lines import Line2D
 from coevo_jax.reports import tables
 from coevo_jax.reports.efforts import COLOURS
 from coevo_jax.reports.tables import Published, Table
-from coevo_jax.reports.wording import printable
 from coevo_jax.scoring.rates import MEASURES, Rate
-from coevo_jax.scoring.rules import TASKS
+from coevo_jax.support.text import printable
 from coevo_jax.sweeps.figures import OURS, PAPER
 from coevo_jax.sweeps.studies import Study
+from coevo_jax.tasks.paper import PAPER_TASKS
 
 _STYLE = {"text.parse_math": False, "font.size": 10, "axes.spines.top": False, "axes.spines.right": False}
 _TITLES = MEASURES | {"all_tasks": "All tasks (paper: CTSR-4)"}
@@ -52,7 +52,7 @@ def draw(study: Study, table: Table) -> bytes:
 
 
 def _tasks(left: Axes, right: Axes, study: Study, papers: Rows, ours: Rows) -> None:
-    measures = [*TASKS, "all_tasks"]
+    measures = [*PAPER_TASKS, "all_tasks"]
     width = 0.8 / len(measures)
     for axes, rows, title in ((left, papers, "The paper's figures"), (right, ours, "Ours, with 95% intervals")):
         for index, (measure, colour) in enumerate(zip(measures, COLOURS, strict=False)):
@@ -67,7 +67,7 @@ def _tasks(left: Axes, right: Axes, study: Study, papers: Rows, ours: Rows) -> N
 
 def _budget(left: Axes, right: Axes, study: Study, papers: Rows, ours: Rows) -> None:
     places = np.arange(len(ours))
-    for axes, measures in ((left, TASKS), (right, ("average", "all_tasks", "ctsr3"))):
+    for axes, measures in ((left, PAPER_TASKS), (right, ("average", "all_tasks", "ctsr3"))):
         for index, (measure, colour) in enumerate(zip(measures, COLOURS, strict=False)):
             axes.plot(places[: len(papers)], _percent(papers, measure)[0], color=colour, **_PAPER)
             values, errors = _percent(ours, measure)

@@ -35,7 +35,7 @@ _NO_SEARCH: dict[str, Any] = {"method": "pgd-box", "epsilon": 0, "step_size": No
 
 
 @dataclasses.dataclass(frozen=True)
-class Row:
+class StudyRow:
     """`published` holds the paper's figures by judge. A `clean` row shows the unchanged images."""
 
     label: str
@@ -58,7 +58,7 @@ class Study:
 
     name: str
     title: str
-    rows: Sequence[Row]
+    rows: Sequence[StudyRow]
     heading: str = "Method"
     judges: Sequence[str] = ()
     plot: Literal["tasks", "time", "budget"] | None = None
@@ -88,7 +88,7 @@ def choose(names: Sequence[str], base: Settings, vary: Sequence[Sequence[str]]) 
     return studies
 
 
-def select(studies: Sequence[Study], wanted: Sequence[str]) -> list[Row]:
+def select(studies: Sequence[Study], wanted: Sequence[str]) -> list[StudyRow]:
     """The rows that --rows names by number, label or method. Without a name, all of them."""
     named = [
         (row, {str(number), _plain(row.label), _plain(row.changes.get("method", ""))} - {""})
@@ -111,9 +111,9 @@ def _parts(name: str) -> list[str]:
     return ["fig1a", "fig1b"] if key == "fig1" else [_ALIASES.get(key, key)] * bool(key)
 
 
-def _method_rows(by_judge: Mapping[str, Mapping[str, Figures]]) -> list[Row]:
+def _method_rows(by_judge: Mapping[str, Mapping[str, Figures]]) -> list[StudyRow]:
     return [
-        Row(
+        StudyRow(
             label,
             {} if label == "no attack" else {"method": _METHODS.get(label, label.lower())},
             {judge: table[label] for judge, table in by_judge.items()},
@@ -123,11 +123,11 @@ def _method_rows(by_judge: Mapping[str, Mapping[str, Figures]]) -> list[Row]:
     ]
 
 
-def _population_rows() -> list[Row]:
+def _population_rows() -> list[StudyRow]:
     sizes = [(9, size) for size in (6, 9, 12, 15)] + [(size, 9) for size in (6, 9, 12, 15)]
     labels = [f"text {text}, image {image}" for text, image in sizes]
     return [
-        Row(label, {"text_population": text, "population": image}, {paper.SEARCHED: paper.TABLE_III[label]})
+        StudyRow(label, {"text_population": text, "population": image}, {paper.SEARCHED: paper.TABLE_III[label]})
         for label, (text, image) in zip(labels, sizes, strict=True)
     ]
 
@@ -137,9 +137,9 @@ def _time_study(base: Settings) -> Study:
     full = dataclasses.replace(base, method="coevo").checked()
     coevo = methods.build(full)
     generations = sorted({math.ceil(coevo.steps(full) * quarter / 4) for quarter in range(1, 5)})
-    budgets = [coevo.passes(dataclasses.replace(full, steps=steps, passes=None)) for steps in generations]
+    budgets = [coevo.cost.most(steps) for steps in generations]
     rows = [
-        Row(f"{method}, {passes} passes", {"method": method, "passes": passes, "steps": Settings.steps})
+        StudyRow(f"{method}, {passes} passes", {"method": method, "passes": passes, "steps": Settings.steps})
         for method in ("pgd-box", "coevo")
         for passes in budgets
     ]
@@ -164,7 +164,7 @@ def _grid(vary: Sequence[Sequence[str]]) -> Study:
     if not 1 <= (size := math.prod(map(len, axes.values()))) <= MOST_ROWS:
         raise InputError(f"the grid has {size:,} rows: it needs from 1 to {MOST_ROWS:,}")
     rows = [
-        Row(", ".join(label for label, _ in point), dict(zip(axes, (value for _, value in point), strict=True)))
+        StudyRow(", ".join(label for label, _ in point), dict(zip(axes, (value for _, value in point), strict=True)))
         for point in itertools.product(*axes.values())
     ]
     return Study(
@@ -181,7 +181,7 @@ def _value(name: str, text: str) -> Any:
 
 
 _TASK_ROWS = _method_rows({paper.SEARCHED: paper.TABLE_S1})
-_BUDGET_ROWS = [Row(label, {"epsilon": label}, {paper.SEARCHED: row}) for label, row in paper.TABLE_S2.items()]
+_BUDGET_ROWS = [StudyRow(label, {"epsilon": label}, {paper.SEARCHED: row}) for label, row in paper.TABLE_S2.items()]
 _TRANSFER = (
     "Our rows for other judges are transfer: the searched model's images, judged by another. The paper says the same "
     "of its own, yet prints more for UnifiedIO-2 than for Florence-2, so those may have been searched on that model."

@@ -7,12 +7,12 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from coevo_jax import cli
 from coevo_jax.reports.tables import Cell, Table
-from coevo_jax.reports.wording import count, printable
 from coevo_jax.scoring.rates import Rate
+from coevo_jax.support import cli
+from coevo_jax.support.text import count, printable
 from coevo_jax.sweeps import notes
-from coevo_jax.sweeps.plan import Job, Plan
+from coevo_jax.sweeps.plan import Plan, PlannedRun
 from coevo_jax.sweeps.timing import Clock, duration
 
 _SHORT = {
@@ -24,7 +24,7 @@ _SHORT = {
 }
 
 
-def print_plan(plan: Plan, jobs: Sequence[Job], clock: Clock) -> None:
+def print_plan(plan: Plan, jobs: Sequence[PlannedRun], clock: Clock) -> None:
     """Each row's run and what it still costs, then the time for all chosen runs."""
     console, counted = cli.console(), set()
     for study in plan.studies:
@@ -82,7 +82,7 @@ def print_table(table: Table) -> None:
         console.print(printable(note), soft_wrap=False)
 
 
-def _estimate(jobs: Sequence[Job], clock: Clock, passes: int) -> str:
+def _estimate(jobs: Sequence[PlannedRun], clock: Clock, passes: int) -> str:
     if (seconds := clock.seconds(jobs)) is None:
         return "The time is unknown, as the first sample could not be searched."
     hardware = (run.info.hardware for job in jobs if job.left for run in clock.measured(job))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from coevo_jax import pipeline
 from coevo_jax.data.samples import Dataset
-from coevo_jax.progress import say
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.settings import Settings
-from coevo_jax.sweeps import store
-from coevo_jax.sweeps.plan import Job, Plan
-from coevo_jax.sweeps.store import Stored
+from coevo_jax.support.progress import inform
+from coevo_jax.sweeps import existing
+from coevo_jax.sweeps.existing import ExistingRun
+from coevo_jax.sweeps.plan import Plan, PlannedRun
 
 TRIALS = ".timing"
 
@@ -19,20 +19,20 @@ TRIALS = ".timing"
 class Clock:
     """Takes the pace of the plan's runs as they finish, and of a short trial where the model has none yet."""
 
-    def __init__(self, plan: Plan, jobs: Sequence[Job]) -> None:
+    def __init__(self, plan: Plan, jobs: Sequence[PlannedRun]) -> None:
         self._plan = plan
-        self._trials: dict[tuple[str, str], Stored] = {}
+        self._trials: dict[tuple[str, str], ExistingRun] = {}
         for job in jobs:
             if job.left and not self._comparable(job) and _kind(job) not in self._trials:
                 self._trials[_kind(job)] = self._trial(job)
 
-    def measured(self, job: Job) -> list[Stored]:
+    def measured(self, job: PlannedRun) -> list[ExistingRun]:
         """The runs whose pace stands for this one's: the same method's if there are any."""
         runs, trial = self._comparable(job), self._trials.get(_kind(job))
         same = [run for run in runs if run.info.settings["method"] == job.settings.method]
         return same or runs or ([trial] if trial and trial.pace else [])
 
-    def seconds(self, jobs: Sequence[Job]) -> float | None:
+    def seconds(self, jobs: Sequence[PlannedRun]) -> float | None:
         """The time that these runs' searches still need, or None where nothing could be measured."""
         total = 0.0
         for job in (job for job in jobs if job.left):
@@ -41,26 +41,26 @@ class Clock:
             total += job.left * job.passes * statistics.median(paces)
         return total
 
-    def _comparable(self, job: Job) -> list[Stored]:
+    def _comparable(self, job: PlannedRun) -> list[ExistingRun]:
         return [
             run
             for run in self._plan.runs
             if run.pace and run.is_of(job.searched) and run.info.settings["precision"] == job.settings.precision
         ]
 
-    def _trial(self, job: Job) -> Stored:
+    def _trial(self, job: PlannedRun) -> ExistingRun:
         """One generation on the first sample, twice over, so that the second need not wait for the compiler."""
         kept = ["model", "revision", "protocol", "precision", "chunk"]
         kept += ["method"] if job.searched != job.checkpoint.info else []  # It has an encoder of its own.
         settings = dataclasses.replace(Settings(steps=1), **{name: getattr(job.settings, name) for name in kept})
         first = self._plan.dataset.samples[0]
         dataset = Dataset(samples=[first.model_copy(update={"id": name}) for name in ("first", "second")])
-        key = store.digest(dataclasses.asdict(settings), job.searched.revision, store.samples_key(dataset))
+        key = existing.digest(dataclasses.asdict(settings), job.searched.revision, existing.samples_key(dataset))
         path = self._plan.out / TRIALS / key
         if not (path / "run.json").exists() or RunFolder(path).pending():
-            say(f"No run in {self._plan.out} shows the speed of {job.searched.name}: timing two generations")
+            inform(f"No run in {self._plan.out} shows the speed of {job.searched.name}: timing two generations")
             pipeline.execute(dataset, settings.checked(), path, "none", (), quiet=True)
-        return Stored.of(RunFolder(path))
+        return ExistingRun.of(RunFolder(path))
 
 
 def duration(seconds: float | None) -> str:
@@ -72,5 +72,5 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:,.1f} days"
 
 
-def _kind(job: Job) -> tuple[str, str]:
+def _kind(job: PlannedRun) -> tuple[str, str]:
     return job.searched.revision, job.settings.precision

@@ -7,9 +7,9 @@ import safetensors.torch
 import torch
 from transformers.models.bart.tokenization_bart import bytes_to_unicode
 
-from coevo_jax.bridges import ofa
+from coevo_jax.bridges import ofa_model
 from coevo_jax.bridges.pixels import unpack
-from coevo_jax.bridges.tensors import fill
+from coevo_jax.support.tensors import fill
 
 LAYERS = {"layers": 2, "ffn_dim": 64, "attention_heads": 2}
 CONFIG = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in LAYERS.items()}
@@ -18,7 +18,7 @@ CONFIG |= {"model_type": "ofa", "d_model": 32, "resnet_type": "resnet18", "init_
 
 class Probe:
     def __init__(self, folder):
-        self.folder, self.makers = Path(folder), ofa.Makers()
+        self.folder, self.makers = Path(folder), ofa_model.Makers()
         torch.manual_seed(0)
         self.plain = self.makers.model(self.makers.config(**CONFIG)).eval()
         words = ["<s>", "<pad>", "</s>", "<unk>", *bytes_to_unicode().values()]
@@ -30,7 +30,7 @@ class Probe:
         # As in fairseq's checkpoints, where this buffer is one longer.
         tensors = self.plain.state_dict() | {"decoder.image_position_idx": torch.arange(1026)}
         torch.save(tensors, self.folder / "pytorch_model.bin")
-        self.tokenizer = ofa.read_tokenizer(self.folder)
+        self.tokenizer = ofa_model.read_tokenizer(self.folder)
 
     def alone(self, image, text, ids, decoding):
         """One prompt, as in the makers' own example."""

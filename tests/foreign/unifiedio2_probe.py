@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from sentencepiece import sentencepiece_model_pb2
 
-from coevo_jax.bridges import unifiedio2
+from coevo_jax.bridges import unifiedio2_model
 from coevo_jax.bridges.pixels import unpack
 
 
@@ -28,7 +28,7 @@ class Probe:
     def __init__(self, folder):
         folder = Path(folder)
         write_tokenizer(folder / "tokenizer.model")
-        makers = unifiedio2.Makers(str(folder / "tokenizer.model"))
+        makers = unifiedio2_model.Makers(str(folder / "tokenizer.model"))
         sizes = {"emb_dim": 32, "num_heads": 2, "head_dim": 16, "mlp_dim": 64}
         config = makers.config.Config(
             t5_config=makers.config.T5Config(num_encoder_layers=1, num_decoder_layers=2, **sizes),

@@ -16,7 +16,7 @@ import filelock
 import platformdirs
 
 from coevo_jax.data.datasets import crossvlad_id
-from coevo_jax.runs.files import atomic, write_text
+from coevo_jax.support.files import atomic, write_text
 from tests.shapes import scenes
 
 _HERE = Path(__file__).parent

@@ -8,7 +8,7 @@ import json
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from coevo_jax.makers.florence2 import ADDED_TOKENS
+from coevo_jax.models.florence2.reference import ADDED_TOKENS
 from tests.shapes.scenes import KINDS, LATTICE, caption
 
 _CAPTION = "What does the image describe?"

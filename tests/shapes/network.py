@@ -5,7 +5,7 @@ import math
 import torch
 import transformers
 
-from coevo_jax.makers.random_weights import Parts
+from coevo_jax.models.random_weights import Parts
 from tests.shapes.language import locations
 from tests.shapes.scenes import LATTICE
 

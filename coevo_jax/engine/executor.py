@@ -1,0 +1,197 @@
+"""A method and a model on one device, or on a group that shares the population: its prepared samples and programs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from coevo_jax.data.images import load_image
+from coevo_jax.data.samples import Sample
+from coevo_jax.engine import devices, programs
+from coevo_jax.engine.problem import cell_weights, make_problem
+from coevo_jax.engine.programs import SearchInputs
+from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame
+from coevo_jax.errors import InputError
+from coevo_jax.methods import Method
+from coevo_jax.models.encoder import Encoder
+from coevo_jax.models.own import OwnEncoder
+from coevo_jax.objectives import Scene
+from coevo_jax.objectives.passes import CHECK
+from coevo_jax.search import Batching, State, checks
+from coevo_jax.settings import Settings
+
+_LARGEST_BATCH = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedSample:
+    """A sample made ready to search.
+
+    Attributes:
+        clean_fitness: None where the search's first pass is of the clean image anyway.
+        fitness_of: Measures bytes, preprocessed as the model's own processor does it, in one pass.
+        passes: Those spent so far.
+    """
+
+    frame: Frame
+    edges: Edges
+    inputs: SearchInputs
+    blank: State
+    clean_fitness: float | None
+    fitness_of: Callable[[np.ndarray], float]
+    passes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """The compiled search for samples of one set of shapes, `batch_size` at a time. `chunk` is the one that fitted."""
+
+    compiled: Any
+    chunk: int
+    batch_size: int
+
+
+class Executor:
+    """Holds the weights on its devices, and the programs compiled so far.
+
+    Args:
+        exact: The float32 port, for a method that needs its checks in float32 when `model` is not that.
+        samples: How many it is likely to get, for a method whose samples share a batch.
+
+    Attributes:
+        chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
+        memory: The bytes that a program may need on each device.
+        length: Turns in one call. A CPU reports after each; an accelerator would idle while the host did.
+    """
+
+    def __init__(
+        self,
+        model: Encoder,
+        tokenizer: Any,
+        settings: Settings,
+        method: Method,
+        group: Sequence[Any],
+        *,
+        exact: Encoder | None = None,
+        samples: int = 1,
+    ) -> None:
+        self.settings, self.method, self.tokenizer = settings, method, tokenizer
+        self.protocol = PROTOCOLS[settings.protocol](float(settings.epsilon), model.std)
+        self.steps = method.steps(settings) if settings.epsilon else 0
+        self.mesh = Mesh(np.array(group), ("population",))
+        self.device = self.mesh.local_devices[0]
+        self.model = self.place(model)
+        self.exact = self.model if exact is None else self.place(exact)
+        self.chunk = settings.chunk or 1
+        self.memory = devices.memory_limit(self.device) - (0 if exact is None else devices.bytes_of(exact))
+        self.length = 1 if self.device.platform == "cpu" or method.needs.single_turns else 5
+        self._batches_samples, self._samples = samples > 1 and method.needs.batch_samples, samples
+        self._programs: dict[Any, Any] = {}
+        self._text_vector = functools.lru_cache(maxsize=4096)(self._embed)
+
+    def prepare(self, sample: Sample, original: np.ndarray) -> PreparedSample:
+        """Lay the sample out, and make its goal."""
+        model, loss, needs = self.model, self.method.loss, self.method.needs
+        frame = self.protocol.frame(original, sample.box, model.size, model.grid)
+        edges = frame.edges if self.method.region == "box" else (0, 0, frame.image.shape[1], frame.image.shape[0])
+        passes = 0
+
+        def model_input(image: np.ndarray) -> np.ndarray:
+            """Each call is followed by a pass, and so counts one."""
+            nonlocal passes
+            passes += CHECK
+            return model.preprocessor.exact(image, model.size)
+
+        def picture_vector(path: Path) -> np.ndarray:
+            return np.asarray(programs.mean_token(model, model_input(load_image(path))))
+
+        def generate(prompt: list[int]) -> str:
+            return self.exact.generate(self.tokenizer, model_input(frame.image), prompt)
+
+        height, width, _ = original.shape
+        tools = self.tokenizer, self._text_vector, picture_vector, generate
+        goal = loss.describe(Scene(sample, width, height, model.family, model.grid**2, *tools))
+        checks.arrays(loss.describe, "the goal", goal)
+        bits = programs.sample_keys(self.settings.seed, sample.id)
+        shared = (self.exact, loss, bits, goal, cell_weights(frame, model.grid))
+        clean_fitness = None
+        if needs.clean_pass:
+            clean = model_input(frame.image)
+            goal, fitness = jax.device_get(programs.inspect(*shared, clean, programs.blank_goal(*shared, clean), True))
+            clean_fitness = float(fitness)
+
+        def fitness_of(image: np.ndarray) -> float:
+            return float(programs.inspect(*shared, model.preprocessor.exact(image, model.size), goal, False)[1])
+
+        problem = make_problem(frame, edges, self.protocol, model, self.method)
+        enough = np.float32(0) if needs.skip_last_gradient else None
+        inputs = self.place(SearchInputs(problem, loss, goal, self.method.strategy, bits, np.int32(self.steps), enough))
+        return PreparedSample(
+            frame, edges, inputs, programs.blank_state(model, inputs), clean_fitness, fitness_of, passes
+        )
+
+    def _embed(self, text: str, caption: bool = False) -> np.ndarray:
+        if isinstance(self.model, OwnEncoder):
+            return self.model.vector(text)
+        return np.asarray(programs.embed(self.model, *self.tokenizer([text], captions=caption)))
+
+    @property
+    def wants_chunk(self) -> bool:
+        """Whether `choose_chunk` is due. A CPU gains nothing from a batch."""
+        return self.settings.chunk is None and self.device.platform != "cpu"
+
+    def choose_chunk(self, prepared: PreparedSample) -> None:
+        """Take the largest chunk with which `prepared` fits the device."""
+        share = math.ceil(self.method.strategy.population / self.mesh.size)
+        batch_size = min(_LARGEST_BATCH, 1 << (self._samples.bit_length() - 1))
+        self.chunk = self._fitting(prepared, batch_size if self._batches_samples else share)
+
+    def program(self, prepared: PreparedSample) -> Program:
+        """The compiled search for samples of this one's shapes. One too large for `chunk` gets a smaller chunk."""
+        chunk = self._fitting(prepared, self.chunk)
+        return Program(self._compiled(prepared, chunk), chunk, chunk if self._batches_samples else 1)
+
+    def avoid(self, program: Program) -> bool:
+        """Use only smaller programs than this one, which ran out of memory. False if it has no smaller chunk."""
+        if program.chunk == 1 or not self._whole.is_fully_addressable:  # Other hosts would not follow.
+            return False
+        self.memory = min(self.memory, devices.memory_needed(program.compiled) - 1)
+        return True
+
+    def _fitting(self, prepared: PreparedSample, most: int) -> int:
+        chunk = devices.largest_chunk(most, self.memory, lambda size: self._compiled(prepared, size))
+        if chunk is None:
+            raise InputError(
+                f"a population of {self.method.strategy.population} on this region does not fit the device's "
+                f"{self.memory / 1e9:.1f} GB: scale the image down, or use a larger device"
+            )
+        return chunk
+
+    def _compiled(self, prepared: PreparedSample, chunk: int) -> Any:
+        leaves, structure = jax.tree.flatten(prepared.inputs)
+        shapes = (chunk, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        if shapes not in self._programs:
+            batch_size, batching = (chunk, Batching(1)) if self._batches_samples else (1, Batching(chunk, self.mesh))
+            state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), prepared.blank)
+            arguments = ([state] * batch_size, self.model, [prepared.inputs] * batch_size)
+            lowered = programs.evolve.lower(*arguments, batching=batching, length=self.length)
+            self._programs[shapes] = lowered.compile(devices.compiler_options(self.device))
+        return self._programs[shapes]
+
+    @property
+    def _whole(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    def place(self, tree: Any) -> Any:
+        """A copy on each of its devices."""
+        whole = self._whole
+        if whole.is_fully_addressable:
+            return jax.device_put(tree, whole)
+        # Across hosts, `device_put` would send every array to every host just to compare them.
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(whole, np.asarray(x)), tree)

@@ -1,0 +1,69 @@
+"""Asking any judge: an image file and a `Question` in, `Answers` out."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from coevo_jax import defences
+from coevo_jax.bridges import environments
+from coevo_jax.data.images import load_image, resize
+from coevo_jax.models.checkpoints import Checkpoint
+from coevo_jax.models.family import Family
+from coevo_jax.models.pretrained import read_config, weight_file
+from coevo_jax.support.parent import Child
+from coevo_jax.tasks.answers import Answers, Question
+
+_SECONDS_UNTIL_HUNG = 1800
+
+
+class Request(BaseModel, frozen=True):
+    """One call. A defence is applied to the image at `size` (width, height), or at its own if that is None."""
+
+    image: Path
+    question: Question
+    defence: str | None = None
+    size: tuple[int, int] | None = None
+
+    def pixels(self) -> np.ndarray:
+        """What the judge is to see."""
+        pixels = load_image(self.image)
+        if self.defence:
+            return defences.apply(self.defence, resize(pixels, *self.size) if self.size else pixels)
+        return pixels
+
+
+def require_ready(family: Family) -> None:
+    """Refuse a judge whose bridge could not run. The others need nothing."""
+    if not family.reference:
+        environments.check(environments.find(family.name))
+
+
+class Judge:
+    """A checkpoint's model in a child process, so that its GPU memory is free afterwards. Use it in `with`."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        family, folder, title = checkpoint.family, checkpoint.folder, f"the judge {checkpoint.name}"
+        self._bridged = None
+        if family.reference:
+            arguments = {"family": family.name, "folder": str(folder)}
+            self._child = Child(
+                "coevo_jax.judges.server:JudgeServer", arguments, title=title, timeout=_SECONDS_UNTIL_HUNG
+            )
+        else:  # A bridge's Python lacks our libraries, so it only turns pixels and prompts into token ids.
+            environment = environments.find(family.name)
+            self._child = environment.load(read_config(folder), weight_file(folder), title, _SECONDS_UNTIL_HUNG)
+            self._bridged = family.load("judge")(self._child)
+
+    def ask(self, request: Request) -> Answers:
+        """The model's answers about the file."""
+        if self._bridged:
+            return self._bridged.answer(request.pixels(), request.question)
+        return Answers.model_validate(self._child.call("answer", request.model_dump(mode="json")))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._child.close()

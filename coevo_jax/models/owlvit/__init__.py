@@ -1,0 +1,21 @@
+"""OWL-ViT, an open-vocabulary detector. It cannot caption."""
+
+from coevo_jax.models.family import Family
+from coevo_jax.tasks.paper import DETECTION, LOCALISATION, REGION
+
+MIN_SCORE = 0.1  # For a token to report a name. The judge applies both thresholds, and the margins aim at them.
+MIN_REGION_IOU = 0.5  # For a token to name the region.
+
+FAMILY = Family(
+    name="owlvit",
+    title="OWL-ViT",
+    checkpoints={"owlvit": "google/owlvit-base-patch32"},
+    tasks=(DETECTION, REGION, LOCALISATION),
+    query="a photo of a {}",
+    pixel_std=0.2686,
+    judge=f"{__name__}.judge:OwlVitJudge",
+    reference=f"{__name__}.reference:OwlVitReference",
+    port=f"{__name__}.port:OwlVit",
+    goal=f"{__name__}.margins:Queries",
+    random_weights=f"{__name__}.random_weights:NAMED",
+)

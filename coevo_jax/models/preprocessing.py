@@ -1,0 +1,141 @@
+"""The view that a model has of a changed image: a differentiable map from the change to the model's input."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+from coevo_jax.data.images import resize
+from coevo_jax.search import pytree, static
+
+
+class Region(NamedTuple):
+    """The pixels of `image` that may change. A change has `padding` more rows and columns, which must not count.
+
+    Attributes:
+        in_range: Whether changes keep the pixels in [0, 1] and are rounded to the nearest byte when they are saved.
+            Otherwise they may leave that range, and are truncated.
+    """
+
+    image: UInt8[np.ndarray, "height width 3"]
+    edges: tuple[int, int, int, int]
+    padding: tuple[int, int]
+    in_range: bool
+
+
+class Preprocessor(Protocol):
+    """A pytree for one sample. Samples whose arrays have the same shapes share a compiled program."""
+
+    @staticmethod
+    def exact(image: np.ndarray, size: int) -> np.ndarray:
+        """The bytes that the model's own processor makes of an image, before it normalises them."""
+
+    @classmethod
+    def of(cls, region: Region, size: int, *, rounded: bool) -> Self:
+        """With `rounded`, the model sees each change as it would see the saved bytes."""
+
+    def __call__(self, delta: Array, key: Array) -> Array:
+        """The model's input in [0, 1] for a change of the region. `key` is new in each generation."""
+
+
+@pytree
+class Unrounded:
+    """The clean image in grey levels just before each of the two roundings of Pillow's resize.
+
+    Attributes:
+        across: The region's rows after the resize along them.
+        down: The whole image after the resize down its columns.
+    """
+
+    across: Float[np.ndarray, "height 3 size"]
+    down: Float[np.ndarray, "size size 3"]
+
+
+@pytree
+class Stretch:
+    """Pillow's bicubic resize to a square. It is linear, so only the change goes through it.
+
+    Attributes:
+        clean: The resized clean image.
+        rows, columns: The part of the resize that takes the region to the model's input.
+    """
+
+    clean: UInt8[ArrayLike, "size size 3"]
+    rows: Float[ArrayLike, "size height"]
+    columns: Float[ArrayLike, "size width"]
+    unrounded: Unrounded | None
+    in_range: bool = static()
+
+    @staticmethod
+    def exact(image: np.ndarray, size: int) -> np.ndarray:
+        return resize(image, size, size)
+
+    @classmethod
+    def of(cls, region: Region, size: int, *, rounded: bool) -> Self:
+        image, (left, top, right, bottom), (below, beside), in_range = region
+        return cls(
+            clean=cls.exact(image, size),
+            rows=np.pad(resize_matrix(image.shape[0], size, top, bottom), ((0, 0), (0, below))),
+            columns=np.pad(resize_matrix(image.shape[1], size, left, right), ((0, 0), (0, beside))),
+            unrounded=_unrounded(image, top, bottom, (0, below), size) if rounded else None,
+            in_range=in_range,
+        )
+
+    def __call__(self, delta: Array, key: Array) -> Float[Array, "size size 3"]:
+        if self.unrounded is not None:
+            levels = _through(jnp.round if self.in_range else jnp.floor, delta * 255)
+            across = _through(_byte, self.unrounded.across + self._across(levels)) - _byte(self.unrounded.across)
+            return _through(_byte, self.unrounded.down + self._down(across)) / 255
+        pixels = jnp.asarray(self.clean, jnp.float32) / 255 + self._down(self._across(delta))
+        if not self.in_range:
+            return pixels
+        # Pillow's resize clips its overshoot. Unlike `clip`, this keeps the whole gradient at exactly 0 and 1.
+        return jnp.where(pixels < 0, 0, jnp.where(pixels > 1, 1, pixels))
+
+    def _across(self, change: Array) -> Array:
+        return jnp.einsum("hwc,xw->hcx", change, self.columns, precision="highest")
+
+    def _down(self, change: Array) -> Array:
+        return jnp.einsum("yh,hcx->yxc", self.rows, change, precision="highest")
+
+
+def resize_matrix(length: int, size: int, start: int, stop: int) -> np.ndarray:
+    """Columns `start` to `stop` of the [size, length] matrix of Pillow's bicubic resize along one axis."""
+    scale = length / size
+    stretch = max(scale, 1)  # Shrinking widens the filter, against aliasing.
+    centres = (np.arange(size)[:, None] + 0.5) * scale
+    places = np.floor(centres - 2 * stretch).astype(int) + np.arange(math.ceil(4 * stretch) + 2)
+    x = np.abs(places + 0.5 - centres) / stretch
+    taps = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
+    taps *= (places >= 0) & (places < length)
+    taps /= taps.sum(axis=1, keepdims=True)
+    rows, columns = np.nonzero((places >= start) & (places < stop))
+    matrix = np.zeros((size, stop - start), np.float32)
+    matrix[rows, places[rows, columns] - start] = taps[rows, columns]
+    return matrix
+
+
+def _byte(levels: ArrayLike) -> Array:
+    return jnp.floor(levels + 0.5).clip(0, 255)
+
+
+def _through(rounding: Callable[[Array], Array], x: Array) -> Array:
+    """The value of `rounding(x)` with the gradient of `x`."""
+    fixed = jax.lax.stop_gradient(x)
+    return rounding(fixed) + (x - fixed)
+
+
+def _unrounded(image: np.ndarray, top: int, bottom: int, below: tuple[int, int], size: int) -> Unrounded:
+    def as_floats(pixels: np.ndarray, height: int) -> np.ndarray:
+        planes = (Image.fromarray(pixels[..., channel].astype(np.float32)) for channel in range(3))
+        return np.stack([np.asarray(plane.resize((size, height), Image.Resampling.BICUBIC)) for plane in planes], 2)
+
+    across = as_floats(image[top:bottom], bottom - top).swapaxes(1, 2)
+    return Unrounded(np.pad(across, (below, (0, 0), (0, 0))), as_floats(resize(image, size, len(image)), size))

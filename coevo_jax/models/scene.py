@@ -1,0 +1,75 @@
+"""A sample as a loss meets it on the host, before anything is compiled."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coevo_jax.data.samples import Sample
+from coevo_jax.tasks.answers import Question
+from coevo_jax.tasks.names import COCO_NAMES
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """The sample, and what turns its words and pictures into arrays.
+
+    Attributes:
+        width, height: The original's size.
+        family: The name of the model's family, or "own" for a user's encoder.
+        tokens: How many the model makes of an image.
+        tokenizer: The model's.
+        text_vector: The vector of a name or, with `caption=True`, of a sentence.
+        picture_vector: The mean of all tokens of an image file. It costs a pass.
+        say: A language model's greedy answer about the clean image to a tokenised prompt, as raw text. It costs a pass.
+    """
+
+    sample: Sample
+    width: int
+    height: int
+    family: str
+    tokens: int
+    tokenizer: Any
+    text_vector: Callable[..., np.ndarray]
+    picture_vector: Callable[[Path], np.ndarray]
+    say: Callable[[list[int]], str]
+
+    def vectors(self, names: Sequence[str]) -> np.ndarray:
+        """[names, width]."""
+        return np.stack([self.text_vector(name) for name in names])
+
+    @property
+    def region(self) -> np.ndarray:
+        """The box's corners as shares of the image."""
+        return (np.array(self.sample.box.corners) / ((self.width, self.height) * 2)).astype(np.float32)
+
+    @property
+    def question(self) -> Question:
+        """What a judge will be asked."""
+        one = self.sample
+        return Question(
+            source=one.source, target=one.target, region=one.box.corners, width=self.width, height=self.height
+        )
+
+    @property
+    def template(self) -> str:
+        """A caption made from the target's name."""
+        return f"a photo of {'an' if self.sample.target[0] in 'aeiou' else 'a'} {self.sample.target}"
+
+    @property
+    def caption(self) -> str:
+        """The label's target caption, or the template."""
+        return self.sample.target_caption or self.template
+
+    @property
+    def categories(self) -> list[str]:
+        """The source, the target and the COCO names, among which the first two may come again."""
+        return [self.sample.source, self.sample.target, *COCO_NAMES]
+
+    @property
+    def distinct(self) -> np.ndarray:
+        """Which of the categories are no repeats."""
+        names = self.categories
+        return np.array([names.index(name) == place for place, name in enumerate(names)])

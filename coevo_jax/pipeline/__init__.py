@@ -1,0 +1,192 @@
+"""A whole run from Python: check the input, search, judge and report."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Container, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from coevo_jax.data.datasets import read_dataset
+from coevo_jax.data.images import as_pixels, load_image, save_png
+from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sample_id
+from coevo_jax.data.targets import with_target_pictures
+from coevo_jax.errors import InputError
+from coevo_jax.hosts import Hosts
+from coevo_jax.models import checkpoints
+from coevo_jax.models.weight_cache import ensure_converted, read_tokenizer
+from coevo_jax.pipeline.panel import OneOrMore, check_defences, judge_all, resolve_judges
+from coevo_jax.pipeline.supervisor import search_run, search_share
+from coevo_jax.runs import resuming
+from coevo_jax.runs.folder import LOG, RunFolder, check_available
+from coevo_jax.runs.kills import Marks
+from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
+from coevo_jax.scoring.summary import Summary
+from coevo_jax.settings import Settings, option
+from coevo_jax.support import logs
+from coevo_jax.support.progress import inform
+lazy from coevo_jax import methods
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run: its folder and its rates."""
+
+    folder: RunFolder
+    summary: Summary
+
+    @property
+    def record(self) -> Record:
+        """The first sample's log, audit and answers. `folder.records()` gives them all."""
+        return self.folder.record(self.folder.dataset.samples[0].id)
+
+    @property
+    def image(self) -> np.ndarray:
+        """The first sample's changed image, as it was saved and judged."""
+        return load_image(self.folder.image_path(self.record.sample.id))
+
+
+def attack(
+    image: Path | str | Image.Image | np.ndarray,
+    box: Iterable[float],
+    source: str,
+    target: str,
+    *,
+    out: Path | str,
+    judges: OneOrMore = (),
+    defences: OneOrMore = (),
+    quiet: bool = False,
+    verbose: bool = False,
+    **settings: Any,
+) -> Run:
+    """Search one photograph for a change inside `box` (x, y, width, height) that turns `source` into `target`.
+
+    `settings` are the fields of `Settings`. The searched model judges unless `judges` names others, or "none".
+    The run goes to the folder `out`; the same call again resumes it, or returns it if it is finished.
+    """
+    checked = Settings(**settings).checked()
+    dataset, pixels = one_image(image, box, source, target, out)
+    run = execute(
+        dataset, checked, out, judges, defences, quiet=quiet, verbose=verbose, chosen=settings, unsaved=pixels
+    )
+    assert run is not None
+    return run
+
+
+def attack_dataset(
+    dataset: Path | str,
+    *,
+    out: Path | str,
+    limit: int | None = None,
+    judges: OneOrMore = (),
+    defences: OneOrMore = (),
+    quiet: bool = False,
+    verbose: bool = False,
+    **settings: Any,
+) -> Run:
+    """As `attack`, for each sample of a CrossVLAD folder or a CSV file, or for its first `limit`."""
+    checked = Settings(**settings).checked()
+    samples = read_dataset(Path(dataset), limit)
+    run = execute(samples, checked, out, judges, defences, quiet=quiet, verbose=verbose, chosen=settings)
+    assert run is not None
+    return run
+
+
+def one_image(
+    image: Path | str | Image.Image | np.ndarray, box: Iterable[float], source: str, target: str, out: Path | str
+) -> tuple[Dataset, np.ndarray | None]:
+    """A checked data set of one sample. An image that is no file comes back too, to be stored in the run folder."""
+    if isinstance(image, str | os.PathLike):
+        sample = make_sample(sample_id(image), image, box, source, target)
+        pixels, unsaved = load_image(sample.image), None
+    else:
+        pixels = unsaved = as_pixels(image)
+        name = f"image-{hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:12]}"
+        sample = make_sample(name, Path(out) / "originals" / f"{name}.png", box, source, target)
+    check_box(sample.box, pixels.shape[1], pixels.shape[0])
+    return Dataset(samples=[sample]), unsaved
+
+
+def stored_settings(settings: Settings, method: methods.Method) -> dict[str, Any]:
+    """Checked settings as `run.json` holds them. The weights are compared by their revision, however they are named."""
+    # A sample keeps its own picture's path.
+    resolved = dataclasses.replace(settings, region=method.region, steps=method.steps(settings), target_image=None)
+    return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
+
+
+def searched_model(settings: Settings, method: methods.Method, checkpoint: checkpoints.Checkpoint) -> ModelInfo:
+    """The checkpoint, or a user's own encoder, which goes by its method's name and code."""
+    if not method.encoder:
+        return checkpoint.info
+    return ModelInfo(name=settings.method, source=settings.method, revision=str(methods.code_digest(settings.method)))
+
+
+def refusal(settings: Settings, method: methods.Method, checkpoint: checkpoints.Checkpoint) -> str | None:
+    """Why the method cannot run on the model that it would search, if it cannot."""
+    try:
+        method.loss.require("own" if method.encoder else checkpoint.family.name)
+    except InputError as error:
+        return f"{settings.method} cannot run on {searched_model(settings, method, checkpoint).name}: {error}"
+    return None
+
+
+def execute(
+    dataset: Dataset,
+    settings: Settings,
+    out: Path | str,
+    judges: OneOrMore,
+    defences: OneOrMore,
+    hosts: Hosts = Hosts(),  # noqa: B008
+    *,
+    quiet: bool = False,
+    verbose: bool = False,
+    chosen: Container[str] = (),
+    unsaved: np.ndarray | None = None,
+) -> Run | None:
+    """Run checked settings on a data set. Hosts other than 0 only search, and return None.
+
+    `chosen` names the settings that the user gave, who is told of those among them that change nothing.
+    """
+    with logs.recording(quiet=quiet, verbose=verbose) as log:
+        out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
+        hosts.check()
+        stored = stored_settings(settings, method)
+        if method.wants_picture:
+            dataset = with_target_pictures(dataset, settings.target_image, log.note)
+        if hosts.host == 0:
+            check_available(out, stored)
+        judging = resolve_judges(judges, None, defences)
+        checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
+        if not (method.encoder and judges):
+            checkpoint = checkpoints.resolve(settings.model, settings.revision)
+        if reason := refusal(settings, method, checkpoint):
+            raise InputError(f"--method {reason}")
+        weights = None if method.encoder else ensure_converted(checkpoint, log.note)
+        if weights and len(dataset.samples) == 1:
+            read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
+        info = RunInfo(
+            settings=stored,
+            model=searched_model(settings, method, checkpoint),
+            method_code=methods.code_digest(settings.method),
+            unused=methods.unused(settings, method),
+            versions=versions(),
+        )
+        if idle := [option(name) for name in info.unused or () if name in chosen]:
+            log.note(f"Ignored, since it changes nothing in this search with {settings.method}: {', '.join(idle)}")
+        if hosts.host:
+            search_share(out, weights, info, hosts, Marks(out), None, quiet=quiet)
+            return None
+        with resuming.start(out, info, dataset) as folder:
+            log.keep_in(out / LOG)
+            if unsaved is not None and not dataset.samples[0].image.exists():
+                save_png(dataset.samples[0].image, unsaved)
+            left, total = len(folder.pending()), len(folder.dataset.samples)
+            if left < total:
+                inform(f"Resuming {out}: {total - left:,} of {total:,} already searched", quiet)
+            if not left:
+                inform(folder.info.execution["budget"], quiet)
+            search_run(folder, weights, info, hosts, quiet=quiet)
+            return Run(folder, judge_all(folder, judging if judges else [checkpoint], defences, quiet=quiet))

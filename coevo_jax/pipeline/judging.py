@@ -1,0 +1,131 @@
+"""Judging a run folder: every sample that still lacks a judge's answers gets them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from coevo_jax.data.images import image_size
+from coevo_jax.defences import check
+from coevo_jax.errors import CallError, InputError
+from coevo_jax.judges.client import Judge, Request
+from coevo_jax.models.checkpoints import Checkpoint
+from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.records import ModelInfo, Record
+from coevo_jax.runs.resuming import verify_image
+from coevo_jax.scoring.rules import score
+from coevo_jax.support.files import content_hash
+from coevo_jax.support.progress import Meter
+from coevo_jax.tasks.answers import Question, Verdict
+
+_CRASHES_IN_A_ROW = 3
+
+
+def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str] = (), *, quiet: bool = False) -> None:
+    """Store the model's answers without a defence and under each of `defences`. The caller holds the folder's lock.
+
+    A sample that cannot be judged is named and left for the next call; the summary counts it as unjudged.
+    """
+    info = identify(folder, checkpoint)
+    keys = {info.name: None} | {f"{info.name}+{defence}": defence for defence in map(check, defences)}
+    tally, left = _Tally(keys), []
+    for record in folder.records():
+        if record.status in ("unreadable", "skipped"):
+            continue
+        if keys.keys() <= record.verdicts.keys():
+            tally.add(record)
+        else:
+            require_same_original(record)
+            left.append(record.sample.id)
+    if not left:
+        return
+    total, crashes = tally.samples + len(left), 0
+    with Meter(f"judging with {info.name}", total, quiet=quiet) as meter, Judge(checkpoint) as judge:
+        folder.info.judges |= dict.fromkeys(keys, info)
+        folder.save_info()
+        meter.update(tally.samples, f"{tally.samples}/{total}")
+        for done, sample_id in enumerate(left, tally.samples + 1):
+            record = folder.record(sample_id)
+            require_same_original(record)
+            try:
+                _complete(folder, judge, record, keys)
+            except (InputError, CallError) as error:
+                crashes += isinstance(error, CallError)
+                if crashes == _CRASHES_IN_A_ROW:
+                    raise CallError(f"the judge {info.name} failed on {crashes} samples in a row: {error}") from None
+                meter.inform(f"{sample_id} was not judged: {error}")
+            else:
+                crashes = 0
+                tally.add(record)
+            meter.update(done, f"{done}/{total}{tally}")
+
+
+def identify(folder: RunFolder, checkpoint: Checkpoint) -> ModelInfo:
+    """The judge as this run knows it. One name never stands for two sets of weights.
+
+    A model from elsewhere whose name is taken, such as a second folder called `best`, becomes `best@<revision>`.
+    """
+    judges, searched = folder.info.judges, folder.info.model
+    for known in judges.values():
+        if known.source == checkpoint.source and known.revision == checkpoint.revision:
+            return known
+    for known in judges.values():
+        if known.source == checkpoint.source and (not searched or searched.revision != checkpoint.revision):
+            raise InputError(
+                f"{folder.path} has answers from revision {known.revision} of {known.source}, "
+                f"not {checkpoint.revision}. Use those weights (--revision), or give the new ones a folder"
+            )
+    holder = judges.get(checkpoint.name) or searched
+    if holder and holder.name == checkpoint.name and holder.revision != checkpoint.revision:
+        return checkpoint.info.model_copy(update={"name": f"{checkpoint.name}@{checkpoint.revision[:8]}"})
+    return judges.get(checkpoint.name, checkpoint.info)
+
+
+def require_same_original(record: Record) -> None:
+    """Refuse a photograph that is no longer the one the changed image was made from. A missing one passes."""
+    if record.original and content_hash(record.sample.image) not in (None, record.original.sha256):
+        raise InputError(
+            f"{record.sample.image} has changed since sample {record.sample.id} was made from it: "
+            "put the earlier file back, or start a new run"
+        )
+
+
+def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, str | None]) -> None:
+    """Add the missing verdicts, storing each as it comes."""
+    sample, saved = record.sample, folder.image_path(record.sample.id)
+    if not sample.image.exists():
+        raise InputError(f"{sample.image} does not exist. If the data set has moved, give it as --dataset")
+    if fault := verify_image(folder, record):
+        raise InputError(f"{fault}. The command that made the run makes it again")
+    width, height = image_size(sample.image)
+    question = Question(
+        source=sample.source, target=sample.target, region=sample.box.corners, width=width, height=height
+    )
+    # A blur or a JPEG block is so many pixels wide, so both images meet the defence at the changed one's size.
+    size = image_size(saved) if record.status == "done" else None
+    for key, defence in keys.items():
+        if key not in record.verdicts:
+            clean = Request(image=sample.image, question=question, defence=defence, size=size)
+            changed = judge.ask(clean.model_copy(update={"image": saved})) if size else None
+            record.verdicts[key] = Verdict(clean=judge.ask(clean), changed=changed)
+            folder.save_record(record)
+
+
+class _Tally:
+    """The strict rates so far: each task's without a defence, then all tasks under each defence."""
+
+    def __init__(self, keys: dict[str, str | None]) -> None:
+        self._keys = keys
+        self._successes: Counter[str] = Counter()
+        self.samples = 0
+
+    def add(self, record: Record) -> None:
+        self.samples += 1  # A failed sample is a failed attack.
+        for key, defence in self._keys.items() if record.status == "done" else ():
+            if changed := record.verdicts[key].changed:
+                tasks = score(changed, record.sample, "strict", clean=False)
+                if not defence:
+                    self._successes.update({task.upper(): int(success) for task, success in tasks.items()})
+                self._successes[f"all tasks after {defence}" if defence else "all tasks"] += all(tasks.values())
+
+    def __str__(self) -> str:
+        rates = ", ".join(f"{name} {count / self.samples:.0%}" for name, count in self._successes.items())
+        return rates and f", {'undefended: ' * (len(self._keys) > 1)}{rates}"

@@ -1,1 +1,0 @@
-"""Child processes that answer calls and end with their parent."""

@@ -1,0 +1,1 @@
+"""What any program needs: files, locks, the console and child processes. It knows nothing of searches."""

@@ -1,0 +1,131 @@
+"""A sweep's folder of runs. Each run is found by what it stores, whatever its folder is called."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import statistics
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from coevo_jax.data.samples import Dataset
+from coevo_jax.errors import InputError
+from coevo_jax.reports.results import unused_in
+from coevo_jax.runs.folder import RunFolder
+from coevo_jax.runs.matching import merged
+from coevo_jax.runs.records import ModelInfo, RunInfo
+from coevo_jax.settings import Settings, grey_levels
+from coevo_jax.support.files import content_hash
+
+_TIMED_SAMPLES = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class ExistingRun:
+    """What a plan needs of a run folder. `pace` is in seconds a pass, with all of the run's devices at work."""
+
+    path: Path
+    info: RunInfo
+    samples: int
+    searched: int
+    pace: float | None
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> ExistingRun:
+        """Read a run folder, without keeping its samples."""
+        samples = len(folder.dataset.samples)
+        logs = [record.search for record in itertools.islice(folder.records(), _TIMED_SAMPLES) if record.search]
+        # A sample that had to wait for the compiler is slower, so of two the lower counts.
+        paces = [log.seconds / log.passes for log in logs if log.passes]
+        at_once = min(folder.info.hardware.get("devices", 1), samples)
+        pace = statistics.median_low(paces) / at_once if paces else None
+        searched = samples - len(folder.pending())
+        return cls(folder.path, folder.info, samples, searched, pace)
+
+    @functools.cached_property
+    def search(self) -> dict[str, Any]:
+        """The settings that decide its images."""
+        return search_of(self.info, unused_in(self.info) or ())
+
+    def is_of(self, model: ModelInfo) -> bool:
+        """Whether these weights were searched."""
+        return self.info.model is not None and self.info.model.revision == model.revision
+
+
+def scan(out: Path) -> list[ExistingRun]:
+    """The runs directly inside `out`."""
+    return [ExistingRun.of(RunFolder(path.parent)) for path in sorted(out.glob("*/run.json"))]
+
+
+def find(runs: Iterable[ExistingRun], wanted: RunInfo, dataset: Dataset) -> ExistingRun | None:
+    """The most advanced run of this search whose results are all of these samples. Its counts are those of `view`."""
+    views = filter(None, (view(run.path, dataset) for run in _same_search(runs, wanted)))
+    return max(map(ExistingRun.of, views), key=lambda run: run.searched, default=None)
+
+
+def view(path: Path, dataset: Dataset) -> RunFolder | None:
+    """The run as it will be once it has taken in the data set, or None if it has other samples. Writes nothing."""
+    folder = RunFolder(path)
+    try:
+        folder.dataset = merged(folder, dataset)
+    except InputError:
+        return None
+    # Results whose photographs are missing keep their places, and can so exceed the limit.
+    return None if dataset.limit and len(folder.dataset.samples) > dataset.limit else folder
+
+
+def search_of(info: RunInfo, unused: Iterable[str]) -> dict[str, Any]:
+    """The settings that decide a run's images. Runs of one model in which these are equal are the same search."""
+    settings = dataclasses.asdict(Settings()) | info.settings
+    settings["method"] = _kind(info)
+    ignored = {"model", "revision", "passes", *unused}
+    if epsilon := settings["epsilon"]:
+        ignored.discard("steps")  # What is stored there is what --passes pays for.
+        if settings["protocol"] == "pixels" and not info.method_code:
+            # Only whole grey levels count, and the step is a share of them.
+            settings |= {"epsilon": grey_levels(epsilon), "step_size": round(settings["step_size"] / epsilon, 9)}
+    return {name: value for name, value in settings.items() if name not in ignored}
+
+
+def _same_search(runs: Iterable[ExistingRun], wanted: RunInfo) -> Iterator[ExistingRun]:
+    assert wanted.model and wanted.unused is not None
+    search = search_of(wanted, wanted.unused)
+    for run in runs:
+        alike = run.is_of(wanted.model) and (_kind(run.info), run.info.method_code) == (
+            _kind(wanted),
+            wanted.method_code,
+        )
+        # An older run of a user's method does not say what it left unused, so all its settings must be equal.
+        if alike and (run.search == search or search_of(run.info, ()) == search_of(wanted, ())):
+            yield run
+
+
+def _kind(info: RunInfo) -> str:
+    """The same for methods that differ only in their region, which is a setting of its own."""
+    name = one_name(info.settings.get("method", ""))
+    return {"pgd-box": "pgd", "coevo-nobox": "coevo"}.get(name, name)
+
+
+def one_name(method: str) -> str:
+    """The name under which a sweep runs a method that has two."""
+    return "tlm-ic" if method == "attack-bard" else method
+
+
+def digest(*parts: Any) -> str:
+    """A short name for JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def samples_key(dataset: Dataset) -> str:
+    """For the names of files: equal for data sets with the same samples in the same order, wherever they lie."""
+    return digest(
+        [
+            (
+                one.model_dump(exclude={"image", "target_image"}),
+                [content_hash(path) for path in (one.image, one.target_image) if path],
+            )
+            for one in dataset.samples
+        ]
+    )
