@@ -9,7 +9,7 @@ from coevo_jax import demo
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Box, Sample
 from coevo_jax.models import checkpoints
-from coevo_jax.models.registry import NAMED
+from coevo_jax.models.registry import FAMILIES, NAMED
 from coevo_jax.support.files import cache_dir
 from coevo_jax.support.parent import Child
 
@@ -42,8 +42,16 @@ def random_checkpoint(family: str, name: str) -> checkpoints.Checkpoint:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with (
             tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
-            Child("coevo_jax.models.random_weights:Writer", {}, title="writing random weights") as writer,
+            Child("coevo_jax.benchmark.sample:RandomWeightsWriter", {}, title="writing random weights") as writer,
         ):
             writer.call("write", {"family": family, "name": name, "folder": f"{scratch}/weights"})
             Path(scratch, "weights").rename(folder)
     return checkpoints.resolve(str(folder))
+
+
+class RandomWeightsWriter:
+    """Writes a named model's shapes from a child process, which keeps PyTorch out of the parent."""
+
+    def write(self, family: str, name: str, folder: str) -> None:
+        """`name` is one of the family's `random_weights`."""
+        FAMILIES[family].load("random_weights")[name]().save(Path(folder))

@@ -77,8 +77,15 @@ def resolve(model: str, revision: str | None = None, accept: Accept = _require_s
     )
 
 
+def _family_of(folder: Path) -> Family | None:
+    """The family that config.json describes, if it is one of ours."""
+    config = pretrained.read_config(folder)
+    matching = (one for one in FAMILIES.values() if one.config_key in config or one.name == config.get("model_type"))
+    return next(matching, None)
+
+
 def _family(folder: Path, source: str) -> Family:
-    if not (family := pretrained.family_of(folder)):
+    if not (family := _family_of(folder)):
         raise InputError(
             f"{source} is a model of type {pretrained.read_config(folder).get('model_type')!r}: give {_KINDS}"
         )
@@ -98,7 +105,7 @@ def _standing_for(name: str, place: str, revision: str | None) -> Checkpoint:
 
 
 def _from_folder(folder: Path, revision: str | None, accept: Accept) -> Checkpoint:
-    pretrained.require_complete(folder, str(folder))
+    pretrained.require_complete(folder, _family_of(folder), str(folder))
     accept(family := _family(folder, str(folder)))
     hashes = {name: file_hash(folder / name) for name in pretrained.small_files(folder)}
     hashes["weights"] = _remembered_hash(weights := weight_file(folder))
@@ -131,7 +138,8 @@ def cached_snapshot(repo: str, revision: str | None) -> Path | None:
     import huggingface_hub
 
     config = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) and not pretrained.lacking(Path(config).parent) else None
+    folder = Path(config).parent if isinstance(config, str) else None
+    return folder if folder and not pretrained.lacking(folder, _family_of(folder)) else None
 
 
 def _from_hub(repo: str, revision: str | None, accept: Accept) -> Checkpoint:
@@ -142,7 +150,7 @@ def _from_hub(repo: str, revision: str | None, accept: Accept) -> Checkpoint:
         raise
     except Exception as error:  # The hub's client raises its own errors, the system's and its HTTP library's.
         raise InputError(_download_failure(repo, revision, error)) from None
-    pretrained.require_complete(folder, repo)
+    pretrained.require_complete(folder, _family_of(folder), repo)
     accept(family := _family(folder, repo))
     return Checkpoint(name, family, folder, repo, folder.name)
 

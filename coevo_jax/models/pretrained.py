@@ -6,7 +6,6 @@ from typing import Any
 
 from coevo_jax.errors import InputError
 from coevo_jax.models.family import Family
-from coevo_jax.models.registry import FAMILIES
 
 # The first that exists is the one used. An index names the shards that hold the weights.
 WEIGHTS = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json", "pytorch_model.bin.index.json")
@@ -46,13 +45,6 @@ def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a model's configuration")
     return config
-
-
-def family_of(folder: Path) -> Family | None:
-    """The family that config.json describes, if it is one of ours."""
-    config = read_config(folder)
-    matching = (one for one in FAMILIES.values() if one.config_key in config or one.name == config.get("model_type"))
-    return next(matching, None)
 
 
 def weight_names(folder: Path) -> tuple[str, ...]:
@@ -132,7 +124,7 @@ def _repeats_preprocessor(folder: Path) -> bool:
     )
 
 
-def lacking(folder: Path) -> list[str]:
+def lacking(folder: Path, family: Family | None) -> list[str]:
     """What the folder needs to be a whole checkpoint."""
 
     def has(*names: str) -> bool:
@@ -142,7 +134,7 @@ def lacking(folder: Path) -> list[str]:
     needs = {"config.json": has("config.json"), f"weights ({', '.join(weight_names(folder))})": bool(weights)}
     if weights:
         needs |= {f"the shard {path.name}": path.is_file() for path in shards(weights[0])}
-    if (family := family_of(folder)) and family.files is not None:
+    if family and family.files is not None:
         needs |= {name: has(name) for name in family.files}
     else:
         tokenizer = has("tokenizer.json") or has("vocab.json", "merges.txt")
@@ -151,10 +143,10 @@ def lacking(folder: Path) -> list[str]:
     return [need for need, met in needs.items() if not met]
 
 
-def require_complete(folder: Path, source: str) -> None:
+def require_complete(folder: Path, family: Family | None, source: str) -> None:
     """Refuse an adapter, or a folder that lacks a part of the model."""
     refuse_adapter(folder, source)
-    if not (missing := lacking(folder)):
+    if not (missing := lacking(folder, family)):
         return
     advice = "Give the model as its makers publish it, or as save_pretrained of the model and its processor writes it"
     if (folder / "config.json").is_file():

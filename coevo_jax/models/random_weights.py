@@ -16,8 +16,6 @@ import torch
 from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
-from coevo_jax.models.registry import FAMILIES
-
 BYTES = sorted(ByteLevel.alphabet())
 
 
@@ -39,14 +37,6 @@ class CheckpointParts:
         save_file(self.tensors, folder / "model.safetensors", metadata={"format": "pt"})
         self.tokenizer.save_pretrained(folder)
         return folder
-
-
-class Writer:
-    """Writes a named model's shapes from a child process, which keeps PyTorch out of the parent."""
-
-    def write(self, family: str, name: str, folder: str) -> None:
-        """`name` is one of the family's `random_weights`."""
-        FAMILIES[family].load("random_weights")[name]().save(Path(folder))
 
 
 def random_tensors(kind: Any, config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
