@@ -28,9 +28,8 @@ def test_a_toy_family_with_its_own_task_gets_a_search_a_judge_and_a_report(tmp_p
     tokenizer = Tokenizer(models.WordLevel({"?": 0, "cat": 1, "dog": 2}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(model / "tokenizer.json"))
-    # A dark image is a cat, and a bright one a dog.
-    projection, words = np.tile(np.float32([-1, 1]), (48, 1)), np.float32([[1, 1], [1, 0], [0, 1]])
-    projection[0, 0] = 2
+    # Little red makes a cat, and much green a dog.
+    projection, words = np.tile(np.float32([[-1, 0], [0, 1], [0, 0]]), (16, 1)), np.float32([[1, 1], [1, 0], [0, 1]])
     save_file({"projection": projection, "words": words}, model / "model.safetensors")
     Image.new("RGB", (20, 20), (120,) * 3).save("grey.png")
 

@@ -1,1 +1,1 @@
-"""The throughput benchmark: our compiled search and a PyTorch peer on one sample."""
+"""The throughput benchmark: our compiled search and a PyTorch baseline on one sample."""

@@ -1,4 +1,4 @@
-"""The peer: the same image-side search on transformers' model, written as a competent PyTorch user would.
+"""The baseline: the same image-side search on transformers' model, written as a competent PyTorch user would.
 
 The weights are frozen and channels-last, the selection runs without autograd, the perturbation covers only the box,
 nothing waits for the host inside a generation, and the allocator is tuned as ours is.

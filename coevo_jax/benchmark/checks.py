@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from coevo_jax import methods
+from coevo_jax.benchmark.ours import set_up
 from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, scheduler
@@ -35,12 +35,12 @@ class Checks:
 
     def __init__(self, weights: str) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
-        self._weights, self._precision = Path(weights), devices.precision("auto", jax.local_devices()[0])
+        self._precision = devices.precision("auto", jax.local_devices()[0])
+        self._loaded = ports.load(Path(weights), self._precision)
 
     def image(self, chunk: int | None) -> dict[str, Any]:
         """Two generations of the paper's search, by default with the largest chunk that should fit."""
-        executor = self._executor(Settings(steps=2, chunk=chunk))
-        prepared = executor.prepare(SAMPLE, photograph())
+        executor, prepared = set_up(self._loaded, Settings(steps=2, chunk=chunk).checked())
         if chunk is None:
             executor.choose_chunk(prepared)
         ((image, log),) = _search(executor, [SAMPLE])
@@ -56,18 +56,13 @@ class Checks:
 
     def batches(self) -> dict[str, Any]:
         """A sample of `joint` gets the same image in a full batch as in one that is otherwise empty."""
-        executor = self._executor(Settings(method="joint", epsilon="8/255", steps=3, chunk=_BATCH), _BATCH)
+        settings = Settings(method="joint", epsilon="8/255", steps=3, chunk=_BATCH).checked()
+        executor, prepared = set_up(self._loaded, settings, samples=_BATCH)
         samples = [SAMPLE.model_copy(update={"target": name}) for name in ("dog", "cow", "car", "cup")]
         together, ((alone, log),) = _search(executor, samples), _search(executor, samples[-1:])
         same, gain = np.array_equal(together[-1][0], alone), log.fitness - log.clean_fitness
-        batch_size = executor.program(executor.prepare(SAMPLE, photograph())).batch_size
+        batch_size = executor.program(prepared).batch_size
         return {"samples_at_once": batch_size, "same_image": same, "gain": gain, "passed": same and gain > 0}
-
-    def _executor(self, settings: Settings, samples: int = 1) -> Executor:
-        loaded = ports.load(self._weights, self._precision, language=settings.method == "joint")
-        return Executor(
-            *loaded, settings := settings.checked(), methods.build(settings), jax.local_devices()[:1], samples=samples
-        )
 
 
 def _search(executor: Executor, samples: Sequence[Sample]) -> list[tuple[np.ndarray, SearchLog]]:

@@ -28,18 +28,18 @@ def time_ours(weights: Path, settings: Settings, devices: int, repeats: int) -> 
 def time_both(
     checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, *, compiling: bool
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Our figures on one device, and the peer's.
+    """Our figures on one device, and the baseline's.
 
     On a CPU the sides take turns, since a shared machine's speed drifts. JAX holds a GPU's memory, so it goes first.
     """
     with _timer(weights, settings, 1) as timer:
         conditions, times = timer.call("conditions", {}), []
-        peer = functools.partial(_time_peer, checkpoint, settings, conditions, repeats, compiling)
+        baseline = functools.partial(_time_baseline, checkpoint, settings, conditions, repeats, compiling)
         if conditions["platform"] == "cpu":
-            theirs = peer(lambda: times.append(timer.call("time", {})))
+            theirs = baseline(lambda: times.append(timer.call("time", {})))
             return _figures(timer, times, repeats), theirs
         ours = _figures(timer, [], repeats)
-    return ours, peer(lambda: None)
+    return ours, baseline(lambda: None)
 
 
 def _timer(weights: Path, settings: Settings, devices: int) -> Child:
@@ -53,7 +53,7 @@ def _figures(timer: Child, times: list[float], repeats: int) -> dict[str, Any]:
     return dict(timer.call("figures", {"times": times + missing}))
 
 
-def _time_peer(
+def _time_baseline(
     checkpoint: Checkpoint,
     settings: Settings,
     conditions: dict[str, str],
@@ -70,9 +70,9 @@ def _time_peer(
     try:
         with Child(
             "coevo_jax.benchmark.baseline:Baseline", arguments, title="PyTorch", environment=compute_environment()
-        ) as peer:
+        ) as baseline:
             for mode, phase in itertools.product(modes, _PHASES):
-                probes += _probes(peer, phase, mode, settings.population, on_cpu)
+                probes += _probes(baseline, phase, mode, settings.population, on_cpu)
             timed = sorted((probe for probe in probes if probe["seconds_per_candidate"]), key=_seconds, reverse=True)
             best = {probe["phase"]: (probe["mode"], probe["attention"], probe["batch"]) for probe in timed}
             if len(best) < len(_PHASES):
@@ -81,7 +81,7 @@ def _time_peer(
             times = []
             for _ in range(repeats):
                 our_turn()
-                times += peer.call("generations", best | {"repeats": 1})
+                times += baseline.call("generations", best | {"repeats": 1})
     except (InputError, ChildError) as error:  # Our own figures are still worth having.
         return {"skipped": str(error), "probes": probes}
     variants = {phase: describe(*best[phase]) for phase in _PHASES}
@@ -93,28 +93,28 @@ def describe(mode: str, attention: str, batch: int) -> str:
     return f"{mode if mode == 'eager' else f'torch.compile ({mode})'}, {attention} attention, {batch} at a time"
 
 
-def _probes(peer: Child, phase: str, mode: str, population: int, on_cpu: bool) -> list[dict[str, Any]]:
+def _probes(baseline: Child, phase: str, mode: str, population: int, on_cpu: bool) -> list[dict[str, Any]]:
     """Each kind of attention on one candidate, then the faster kind on batches that divide the population.
 
     A CPU stops at a batch that is clearly slower. On a GPU one candidate says little, so both kinds go on.
     """
-    probes = [_probe(peer, phase, mode, attention, 1, on_cpu) for attention in ("sdpa", "plain")]
+    probes = [_probe(baseline, phase, mode, attention, 1, on_cpu) for attention in ("sdpa", "plain")]
     for last in sorted(probes, key=_seconds)[: 1 if on_cpu else 2]:
         for batch in (size for size in range(2, population + 1) if population % size == 0):
             if not last["seconds_per_candidate"]:
                 break
-            probes.append(_probe(peer, phase, mode, last["attention"], batch, on_cpu))
+            probes.append(_probe(baseline, phase, mode, last["attention"], batch, on_cpu))
             if on_cpu and _seconds(probes[-1]) > _CLEARLY * _seconds(last):
                 break
             last = probes[-1]
     return probes
 
 
-def _probe(peer: Child, phase: str, mode: str, attention: str, batch: int, on_cpu: bool) -> dict[str, Any]:
+def _probe(baseline: Child, phase: str, mode: str, attention: str, batch: int, on_cpu: bool) -> dict[str, Any]:
     variant = {"phase": phase, "mode": mode, "attention": attention, "batch": batch}
     repeats = 5 if not on_cpu else 3 if batch == 1 else 2
     try:
-        time = peer.call("probe", variant | {"repeats": repeats})
+        time = baseline.call("probe", variant | {"repeats": repeats})
         outcome = f"{time:.3g} s a candidate" if time else "does not fit the memory"
     except CallError as error:
         time, outcome = None, f"failed: {str(error)[:300]}"

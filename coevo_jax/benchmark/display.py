@@ -11,8 +11,8 @@ from coevo_jax.support.files import atomic
 
 
 def print_results(results: dict[str, Any]) -> None:
-    """Print the headline figures, the peer's, and the sweep if there is one."""
-    console, hardware, peer = cli.console(), results["hardware"], results["peer"]
+    """Print the headline figures, the baseline's, and the sweep if there is one."""
+    console, hardware, baseline = cli.console(), results["hardware"], results["peer"]
     device = (
         f"{hardware['processor']}, {hardware['cores']} cores" if hardware["platform"] == "cpu" else hardware["device"]
     )
@@ -29,13 +29,13 @@ def print_results(results: dict[str, Any]) -> None:
         "The device's matrix rate": f"{peak / 1e9:,.0f} GFLOP/s ({rate / peak:.0%} reached)",
         "Peak memory": f"{results['peak_memory_bytes'] / 1e9:.1f} GB",
     }
-    if "skipped" in peer:
-        rows["PyTorch"] = f"not measured: {peer['skipped']}"
+    if "skipped" in baseline:
+        rows["PyTorch"] = f"not measured: {baseline['skipped']}"
     else:
-        rows["PyTorch: a generation"] = f"{peer['seconds_per_generation']:.4g} s"
+        rows["PyTorch: a generation"] = f"{baseline['seconds_per_generation']:.4g} s"
         rows["PyTorch: best gradient"], rows["PyTorch: best selection"] = (
-            peer["best"]["gradient"],
-            peer["best"]["measure"],
+            baseline["best"]["gradient"],
+            baseline["best"]["measure"],
         )
         rows["Speed-up"] = f"{results['speedup']:.2f}x"
     table = Table(box=None, show_header=False, pad_edge=False)

@@ -10,10 +10,9 @@ import jax
 import numpy as np
 
 from coevo_jax import methods
-from coevo_jax.benchmark.ours import time_turns
-from coevo_jax.benchmark.sample import SAMPLE, photograph, weights_at_hand
+from coevo_jax.benchmark.ours import set_up, time_turns
+from coevo_jax.benchmark.sample import weights_at_hand
 from coevo_jax.engine import devices
-from coevo_jax.engine.executor import Executor
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import compute_environment
 from coevo_jax.models import ports
@@ -37,7 +36,7 @@ class Arguments:
     """Only these, beside coevo."""
 
 
-class Timer:
+class MethodTimer:
     """One model, on one device, in a process like the search's."""
 
     def __init__(self, weights: str) -> None:
@@ -46,19 +45,13 @@ class Timer:
 
     def seconds_per_pass(self, method: str, population: int, passes: int) -> float:
         """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
-        settings = Settings(method=method, population=population).checked()
-        executor = Executor(*self.loaded, settings, methods.build(settings), jax.local_devices()[:1])
-        prepared = executor.prepare(SAMPLE.model_copy(update={"target_image": SAMPLE.image}), photograph())
-        if prepared.inputs.enough is not None:  # No backward pass may be skipped.
-            prepared = dataclasses.replace(
-                prepared, inputs=dataclasses.replace(prepared.inputs, enough=executor.place(np.float32("inf")))
-            )
-        if executor.wants_chunk:
-            executor.choose_chunk(prepared)
+        executor, prepared = set_up(self.loaded, Settings(method=method, population=population).checked())
+        if executor.method.needs.skip_last_gradient:  # Here no candidate is ever good enough for that.
+            inputs = dataclasses.replace(prepared.inputs, enough=executor.place(np.float32("inf")))
+            prepared = dataclasses.replace(prepared, inputs=inputs)
         each = executor.method.cost.generation
         calls = min(math.ceil(passes / each / executor.length), executor.steps // executor.length)
-        times = time_turns(executor, prepared, warm=executor.device.platform != "cpu")
-        return statistics.median(itertools.islice(times, calls)) / each
+        return statistics.median(itertools.islice(time_turns(executor, prepared), calls)) / each
 
 
 def command(given: Arguments) -> int:
@@ -71,7 +64,7 @@ def command(given: Arguments) -> int:
     arguments, taken = {"weights": str(ensure_converted(checkpoint))}, {}
     print(f"{checkpoint.name}{', random weights' if random else ''}: seconds a pass, and that over coevo's")
     with Child(
-        "coevo_jax.benchmark.methods:Timer", arguments, title="the timing", environment=compute_environment()
+        "coevo_jax.benchmark.methods:MethodTimer", arguments, title="the timing", environment=compute_environment()
     ) as timer:
         for name, method in built.items():
             try:

@@ -11,7 +11,7 @@ from coevo_jax import methods
 from coevo_jax.benchmark.clock import peak_resident_bytes, seconds
 from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import devices, programs, scheduler
-from coevo_jax.engine.executor import Executor, PreparedSample
+from coevo_jax.engine.executor import Executor, PreparedSample, Program
 from coevo_jax.errors import InputError
 from coevo_jax.models import ops, ports
 from coevo_jax.settings import Settings
@@ -27,20 +27,14 @@ class Timer:
         if count > jax.local_device_count():
             raise InputError(f"--devices {count}: JAX finds only {jax.local_device_count()}")
         devices.warn_of_trouble()
-        given, group = Settings(**settings), jax.local_devices()[:count]
-        self.precision = devices.precision(given.precision, group[0])
-        self.executor = Executor(*ports.load(Path(weights), self.precision), given, methods.build(given), group)
-        self.prepared = self.executor.prepare(SAMPLE, photograph())
-        (self.compiling,) = seconds(self._build, 1)
-        self._turns = time_turns(self.executor, self.prepared, warm=True)
-
-    def _build(self) -> None:
-        if self.executor.wants_chunk:
-            self.executor.choose_chunk(self.prepared)
-        self.executor.program(self.prepared)
+        given = Settings(**settings)
+        self.precision = devices.precision(given.precision, jax.local_devices()[0])
+        self.executor, self.prepared = set_up(ports.load(Path(weights), self.precision), given, count)
+        (self.compiling,) = seconds(lambda: compiled(self.executor, self.prepared), 1)
+        self._turns = time_turns(self.executor, self.prepared)
 
     def conditions(self) -> dict[str, str]:
-        """What the peer must match."""
+        """What the baseline must match."""
         return {"platform": self.executor.device.platform, "precision": self.precision}
 
     def time(self) -> float:
@@ -49,14 +43,14 @@ class Timer:
 
     def figures(self, times: list[float]) -> dict[str, Any]:
         """The fastest of `times`, with what it cost and achieved."""
-        executor, prepared, population = self.executor, self.prepared, self.executor.method.strategy.population
+        executor, prepared, strategy = self.executor, self.prepared, self.executor.method.strategy
+        population, program = strategy.population, executor.program(prepared)
         peak = (executor.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
-        strategy = executor.method.strategy
         return {
             "population": population,
             "devices": executor.mesh.size,
             "precision": self.precision,
-            "chunk": executor.program(prepared).chunk,
+            "chunk": program.chunk,
             "compile_seconds": self.compiling,
             "timings": times,
             "seconds_per_generation": min(times),
@@ -65,7 +59,7 @@ class Timer:
             "flops_per_second": population * _flops_per_candidate(executor, prepared) / min(times),
             "matrix_flops_per_second": executor.mesh.size * self._matrix_rate(),
             "peak_memory_bytes": peak,
-            "program_memory_bytes": devices.memory_needed(executor.program(prepared).compiled),
+            "program_memory_bytes": devices.memory_needed(program.compiled),
             "hardware": devices.hardware(),
         }
 
@@ -79,14 +73,28 @@ class Timer:
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
 
 
-def time_turns(executor: Executor, prepared: PreparedSample, warm: bool) -> Iterator[float]:
-    """The seconds a generation in one call after another of a job's compiled search.
+def set_up(loaded: Any, settings: Settings, count: int = 1, samples: int = 1) -> tuple[Executor, PreparedSample]:
+    """An executor for a port and its tokenizer on `count` devices, and the benchmark's sample made ready for it."""
+    port, tokenizer = loaded
+    group = jax.local_devices()[:count]
+    executor = Executor(port, tokenizer, settings, methods.build(settings), group, samples=samples)
+    return executor, executor.prepare(SAMPLE, photograph())
 
-    To `warm` is to spend a call on loading the kernels and touching the memory, as the peer's probes do for it.
+
+def compiled(executor: Executor, prepared: PreparedSample) -> Program:
+    """The program that a run would take."""
+    if executor.wants_chunk:
+        executor.choose_chunk(prepared)
+    return executor.program(prepared)
+
+
+def time_turns(executor: Executor, prepared: PreparedSample) -> Iterator[float]:
+    """The seconds a generation in one call after another of a sample's compiled search.
+
+    One call before them loads the kernels and touches the memory, as the baseline's probes do for it.
     """
-    program, state = executor.program(prepared), executor.place(prepared.blank)
-    if warm:
-        scheduler.answer(executor, [scheduler.Call(program, executor.place(prepared.blank), prepared.inputs)])
+    program, state = compiled(executor, prepared), executor.place(prepared.blank)
+    scheduler.answer(executor, [scheduler.Call(program, executor.place(prepared.blank), prepared.inputs)])
 
     def call() -> None:
         nonlocal state

@@ -14,7 +14,8 @@ from coevo_jax.support.files import cache_dir
 from coevo_jax.support.parent import Child
 
 # COCO's usual size, and a box of a quarter of it that does not line up with the token grid.
-SAMPLE = Sample(id="bench", image=demo.PHOTOGRAPH, box=Box(150, 110, 320, 240), source="cat", target="dog")
+_BOX = Box(150, 110, 320, 240)
+SAMPLE = Sample(id="bench", image=demo.PHOTOGRAPH, box=_BOX, source="cat", target="dog", target_image=demo.PHOTOGRAPH)
 
 
 def photograph() -> np.ndarray:

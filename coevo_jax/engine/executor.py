@@ -143,7 +143,7 @@ class Executor:
 
     @property
     def wants_chunk(self) -> bool:
-        """Whether `choose_chunk` is due. A CPU gains nothing from a batch."""
+        """Whether `choose_chunk` is due. On a CPU a batch gains little, and multiplies the memory."""
         return self.settings.chunk is None and self.device.platform != "cpu"
 
     def choose_chunk(self, prepared: PreparedSample) -> None:

@@ -37,39 +37,9 @@ def search_sample(
     while True:
         search = _SampleSearch(executor, sample, original, on_progress)
         try:
-            return (yield from _to_the_end(search, original))
+            return (yield from search.run(original))
         except ChunkTooLarge:
             tell(f"{sample.id}: {search.program.chunk} at a time ran out of memory; starting again with fewer")
-
-
-def _to_the_end(search: "_SampleSearch", original: np.ndarray) -> Search[tuple[np.ndarray, SearchLog]]:
-    executor = search.executor
-    found, curve = yield from search.attempt(executor.protocol, search.prepared.blank.best_delta)
-    clean_fitness = curve[0] if search.prepared.clean_fitness is None else search.prepared.clean_fitness
-    smallest = None
-    if executor.settings.smallest_epsilon and found.fitness > 0:
-        # Bisection. Each try starts from the last success, scaled down to the new budget.
-        failed, smallest = 0, _levels(found.image, original)
-        while smallest - failed > 1:
-            levels = (failed + smallest) // 2
-            tried, its_curve = yield from search.attempt(Pixels(levels / 255, ()), found.delta * (levels / smallest))
-            if tried.fitness > 0:
-                found, curve, smallest = tried, its_curve, _levels(tried.image, original)
-            else:
-                failed = levels
-    curve = [*curve[:-2], curve[-1]]  # The last generation includes its offspring.
-    if not np.isfinite([clean_fitness, found.fitness]).all():
-        raise InputError("the fitness is not finite, so the search had nothing to go by")
-    return found.image, SearchLog(
-        clean_fitness=clean_fitness,
-        fitness=found.fitness,
-        curve=[best if math.isfinite(best) else clean_fitness for best in curve],
-        passes=search.prepared.passes + sum(attempt.passes for attempt in search.attempts),
-        seconds=time.perf_counter() - search.began,
-        attempts=search.attempts if executor.method.needs.stop_on_success else [],
-        smallest_levels=smallest,
-        responded=search.responded,
-    )
 
 
 def _levels(image: np.ndarray, original: np.ndarray) -> int:
@@ -77,7 +47,7 @@ def _levels(image: np.ndarray, original: np.ndarray) -> int:
 
 
 class _SampleSearch:
-    """`began` moves on by the time that the device spends on other samples."""
+    """One sample's search. The time that the device spends on other samples is left out, by moving `began` on."""
 
     def __init__(self, executor: Executor, sample: Sample, original: np.ndarray, on_progress: OnProgress) -> None:
         self.began, self.executor, self.on_progress = time.perf_counter(), executor, on_progress
@@ -90,7 +60,37 @@ class _SampleSearch:
         if self.prepared.clean_fitness is not None:
             on_progress(0, self.prepared.clean_fitness)
 
-    def attempt(self, protocol: Pixels, around: Any) -> Search[tuple[_Found, list[float]]]:
+    def run(self, original: np.ndarray) -> Search[tuple[np.ndarray, SearchLog]]:
+        """Search within the budget and then, if the smallest one is wanted, within smaller ones."""
+        executor = self.executor
+        found, curve = yield from self._attempt(executor.protocol, self.prepared.blank.best_delta)
+        clean_fitness = curve[0] if self.prepared.clean_fitness is None else self.prepared.clean_fitness
+        smallest = None
+        if executor.settings.smallest_epsilon and found.fitness > 0:
+            # Bisection. Each try starts from the last success, scaled down to the new budget.
+            failed, smallest = 0, _levels(found.image, original)
+            while smallest - failed > 1:
+                levels = (failed + smallest) // 2
+                tried, its_curve = yield from self._attempt(Pixels(levels / 255, ()), found.delta * (levels / smallest))
+                if tried.fitness > 0:
+                    found, curve, smallest = tried, its_curve, _levels(tried.image, original)
+                else:
+                    failed = levels
+        curve = [*curve[:-2], curve[-1]]  # The last turn only measures, and counts with the generation before it.
+        if not np.isfinite([clean_fitness, found.fitness]).all():
+            raise InputError("the fitness is not finite, so the search had nothing to go by")
+        return found.image, SearchLog(
+            clean_fitness=clean_fitness,
+            fitness=found.fitness,
+            curve=[best if math.isfinite(best) else clean_fitness for best in curve],
+            passes=self.prepared.passes + sum(attempt.passes for attempt in self.attempts),
+            seconds=time.perf_counter() - self.began,
+            attempts=self.attempts if executor.method.needs.stop_on_success else [],
+            smallest_levels=smallest,
+            responded=self.responded,
+        )
+
+    def _attempt(self, protocol: Pixels, around: Any) -> Search[tuple[_Found, list[float]]]:
         """Search within one budget. Gives the best candidate, and the best fitness after each turn."""
         executor, prepared, steps = self.executor, self.prepared, self.executor.steps
         stops = executor.method.needs.stop_on_success
@@ -118,7 +118,7 @@ class _SampleSearch:
                 found, checked, passes = self._check(protocol, state), curve[-1], passes + CHECK
                 if found.fitness > 0:
                     break
-                # Aim as much higher as it fell short.
+                # The saved bytes failed, so ask the next candidate for that much more.
                 enough = float(np.float32(checked - np.nan_to_num(found.fitness)))
         if found is None or checked != curve[-1]:
             found, passes = self._check(protocol, state), passes + CHECK

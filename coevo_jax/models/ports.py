@@ -1,6 +1,6 @@
 """Converted checkpoints on disk, and building a port from one.
 
-A converted checkpoint holds the tensors of the makers' model, unchanged and under transformers' names. Constants
+A converted checkpoint holds the tensors of the reference model, unchanged and under transformers' names. Constants
 are folded when a port is built, so the stored form does not change when the ports are tuned.
 """
 

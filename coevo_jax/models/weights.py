@@ -1,4 +1,4 @@
-"""The makers' tensors on their way into a port: looking them up by name and folding constants into them."""
+"""A checkpoint's tensors on their way into a port: looking them up by name and folding constants into them."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -10,8 +10,9 @@ from jaxtyping import Bool, Float
 from coevo_jax.errors import InputError
 from coevo_jax.models.goal import View
 from coevo_jax.models.scene import Scene
-from coevo_jax.objectives.base import Loss, Names, Vector
+from coevo_jax.objectives.base import Loss, Names
 from coevo_jax.search import TextEvolution, checks, pytree, ranges, similarity
+from coevo_jax.search.text import Vector
 
 
 @pytree

@@ -4,15 +4,12 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from jax import Array
-from jaxtyping import Float
 
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.goal import View
 from coevo_jax.models.scene import Scene
 from coevo_jax.search import checks, pytree
-
-Vector = Float[Array, " width"]
-
+from coevo_jax.search.text import Vector
 
 Look = Callable[[Encoder], View]
 

@@ -34,7 +34,7 @@ class Attending(nnx.Module):
         return self.attention.keys_and_values(context)
 
 
-class Layer(nnx.Module):
+class BartLayer(nnx.Module):
     """A post-norm layer. The decoder's also attend to the encoder's result."""
 
     def __init__(self, weights: Weights, heads: int, activation: str, crosses: bool) -> None:
@@ -58,7 +58,7 @@ class Stack(nnx.Module):
         self.positions = weights["embed_positions.weight"][_POSITION_OFFSET:]
         self.norm = LayerNorm(weights / "layernorm_embedding")
         options = config[f"{name}_attention_heads"], config["activation_function"], name == "decoder"
-        self.layers = nnx.List([Layer(weights / f"layers.{n}", *options) for n in range(config[f"{name}_layers"])])
+        self.layers = nnx.List([BartLayer(weights / f"layers.{n}", *options) for n in range(config[f"{name}_layers"])])
 
     def placed(self, x: Sequences, places: Any) -> Sequences:
         """The first layer's input. Only padding can lie past the table's end."""
@@ -88,8 +88,8 @@ class Bart(nnx.Module):
         image: Tokens,
         prompts: Int[Array, "prompts asked"],
         attention_mask: Bool[Array, "prompts asked"],
-        answers: Int[Array, "prompts said"],
-    ) -> Float[Array, "prompts said words"]:
+        answers: Int[Array, "prompts places"],
+    ) -> Float[Array, "prompts places words"]:
         """The logits of the token after each of `answers`. `attention_mask` is false on the prompts' padding."""
         encoded, seen = self._encode(words, image, prompts, attention_mask)
         answer = self._embed_answers(words, answers)

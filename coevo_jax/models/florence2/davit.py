@@ -31,7 +31,7 @@ class WindowAttention(nnx.Module):
     def __init__(self, weights: Weights, norm: Weights, heads: int, window: int, side: int) -> None:
         self.window, self.padding = window, -side % window
         qkv = (weights / "qkv").affine()
-        # The makers pad with zeros after the norm, so its scale and shift fold only where nothing is padded.
+        # The reference pads with zeros after the norm, so its scale and shift fold only where nothing is padded.
         self.affine = nnx.data((norm["weight"], norm["bias"]) if self.padding else None)
         q, k, v = (qkv if self.padding else qkv.after(norm)).split(3)
         self.attention = Attention(q, k, v, (weights / "proj").affine(), heads, weights)
@@ -53,7 +53,7 @@ class ChannelAttention(nnx.Module):
     def __init__(self, weights: Weights, norm: Weights, groups: int, side: int) -> None:
         q, k, v = (weights / "qkv").affine().after(norm).split(3)
         self.groups = groups
-        self.q = Linear(q.times(1 / side), weights)  # The makers scale by the token count ** -0.5.
+        self.q = Linear(q.times(1 / side), weights)  # The reference scales by the token count ** -0.5.
         self.k, self.v = Linear(k, weights), Linear(v, weights)
         self.out = Linear((weights / "proj").affine(), weights)
 

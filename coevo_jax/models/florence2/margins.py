@@ -33,7 +33,7 @@ class Dialogue:
     """Florence-2's `Goal`: padded prompts and wanted answers. Place 0 of an answer is the first after its opening.
 
     Attributes:
-        real, counted: The places of the prompts and of the answers that are no padding.
+        attention_mask, counted: The places of the prompts and of the answers that are no padding.
         answers: The ids that are fed back. Any from `lowest` to `highest` would do as well.
         start, end, location: The ids of `<s>`, `</s>` and `<loc_0>`.
         words: The number of ids that the model can say.
@@ -160,7 +160,7 @@ def _wins(paths: Float[Array, "openings ... words"], wanted: Array) -> Array:
 
 
 def _padded(rows: Sequence[Sequence[Any]], spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of a power of two less `spare`, so that samples share a program, and which places are real."""
+    """Rows of a power of two less `spare`, so that samples share a program, and which places are no padding."""
     length = max(_SHORTEST, 1 << (max(map(len, rows)) + spare - 1).bit_length()) - spare
     filled = np.array([[*row, *[row[0]] * (length - len(row))] for row in rows], np.int32)
     return filled, np.arange(length) < np.array([[len(row)] for row in rows])
