@@ -14,7 +14,7 @@ from coevo_jax.bridges import environments, ofa_judge, unifiedio2_judge
 from coevo_jax.bridges.pixels import unpack
 from coevo_jax.data.samples import make_sample
 from coevo_jax.errors import ChildError, InputError
-from coevo_jax.pipeline.panel import resolve_judges
+from coevo_jax.pipeline.judging import resolve_judges
 from coevo_jax.scoring.rules import score
 from coevo_jax.tasks import SCORINGS
 from coevo_jax.tasks.answers import Question

@@ -5,7 +5,7 @@ from transformers import OwlViTProcessor
 
 from coevo_jax.models.owlvit.judge import KEPT, OwlVitJudge, read_answers
 from coevo_jax.tasks.answers import Question
-from coevo_jax.tasks.names import COCO_NAMES
+from coevo_jax.tasks.vocabulary import COCO_NAMES
 from tests import tiny
 
 QUESTION = Question(source="cat", target="lynx", region=(0, 0, 100, 100), width=300, height=200)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from coevo_jax.errors import InputError
 from coevo_jax.models.checkpoints import resolve
-from coevo_jax.support.tensors import fill
+from coevo_jax.support.tensors import load_weights
 from tests import tiny
 
 
@@ -264,7 +264,7 @@ def test_a_bridges_model_does_not_pass_over_an_adapter(tmp_path):
     model = torch.nn.Linear(2, 2)
     save_file(model.state_dict() | {"lora_A": torch.ones(1, 2)}, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match=r"1 unmerged-adapter \(lora_A\)"):
-        fill(model, tmp_path / "model.safetensors")
+        load_weights(model, tmp_path / "model.safetensors")
 
 
 def test_a_prompt_table_under_the_encoders_name_is_not_taken_from_an_untied_head(copy, folders):

@@ -19,7 +19,7 @@ from coevo_jax.objectives import Alignment, Craft, Joint, Lora, MatchCaption, Ma
 from coevo_jax.objectives.lora import adapted_layers
 from coevo_jax.search import De, Pso, SignStep
 from coevo_jax.tasks.boxes import iou
-from coevo_jax.tasks.names import COCO_NAMES
+from coevo_jax.tasks.vocabulary import COCO_NAMES
 from tests import tiny
 from tests.searches import PHOTO, Executor, change_of, outside, sample
 

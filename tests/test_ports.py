@@ -66,7 +66,7 @@ def test_both_layouts_convert_to_the_same_tensors_once(tiny_florence2, tmp_path)
     assert native.keys() == renamed.keys()
     assert all(np.array_equal(native[name], renamed[name]) for name in native)
     assert 0 < read_manifest(folders[1]).parity < 1e-4
-    assert ensure_converted(microsoft, say=pytest.fail) == folders[1]
+    assert ensure_converted(microsoft, inform=pytest.fail) == folders[1]
 
 
 @pytest.mark.parametrize(("layout", "declared"), [("native", True), ("microsoft", False)])

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax.tasks.names import COCO_NAMES, mentions, same_thing
-from coevo_jax.tasks.vocabulary import ALSO_CALLED, SYNONYMS
+from coevo_jax.tasks.names import mentions, same_thing
+from coevo_jax.tasks.vocabulary import ALSO_CALLED, COCO_NAMES, SYNONYMS
 
 
 @pytest.mark.parametrize(

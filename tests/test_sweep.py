@@ -23,7 +23,7 @@ from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.summary import summarise
 from coevo_jax.settings import Settings
 from coevo_jax.support import cli
-from coevo_jax.support.files import content_hash
+from coevo_jax.support.files import hash_if_readable
 from coevo_jax.sweeps import paper, plan, studies
 from tests import commands
 from tests.made_up import ALL, record, save
@@ -56,7 +56,7 @@ def lab(tmp_path, monkeypatch, capsys):
         folder.info.judges |= {one.name: one.info for one in judges_of(judges)} if judges else {model.name: model}
         folder.save_info()
         for one, passed in zip(folder.dataset.samples, (ALL, "od"), strict=False):
-            options = {"captions": model.name != "owlvit", "sha256": content_hash(one.image)}
+            options = {"captions": model.name != "owlvit", "sha256": hash_if_readable(one.image)}
             save(folder, record(one, passed, judges=folder.info.judges, **options))
         return pipeline.Run(folder, summarise(folder))
 

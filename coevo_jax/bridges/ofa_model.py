@@ -14,7 +14,7 @@ import transformers
 
 from coevo_jax.bridges.pixels import unpack
 from coevo_jax.errors import InputError
-from coevo_jax.support.tensors import fill, reading
+from coevo_jax.support.tensors import load_weights, reading
 
 _PACKAGE = ("modelscope", "models", "multi_modal", "ofa")
 _WORDS = 50265
@@ -52,7 +52,7 @@ class Model:
             model = makers.model(makers.config(**config | {"resnet_model_path": None}))
         if model.config.vocab_size != len(tokenizer):
             raise InputError(f"{folder} has {model.config.vocab_size:,} tokens, not OFA's {len(tokenizer):,}")
-        self._model = fill(model, Path(weights), _UNUSED)
+        self._model = load_weights(model, Path(weights), _UNUSED)
         # Two savings that change no result: the ResNet runs once for all prompts, and only the last position,
         # which alone the beam search reads, is projected on the vocabulary.
         self._resnet, model.encoder.embed_images = model.encoder.embed_images, torch.nn.Identity()

@@ -13,7 +13,7 @@ import transformers
 
 from coevo_jax.bridges.pixels import unpack
 from coevo_jax.errors import InputError
-from coevo_jax.support.tensors import fill, reading
+from coevo_jax.support.tensors import load_weights, reading
 
 _TRANSFORMERS = ("4.36.", "4.37.", "4.38.")  # Later ones import and load, and then fail to generate.
 _PIECES = 33225  # LLaMA's 32,000, and those that the makers add.
@@ -54,7 +54,7 @@ class Model:
             settings = makers.config.Config.from_dict(config | _MODALITIES)
             settings.sequence_length["image_input_samples"] = None  # All patches: fewer would be drawn at random.
             model = makers.model.UnifiedIOModel(settings)
-        self._model = fill(model, Path(weights))
+        self._model = load_weights(model, Path(weights))
         self._prepare = makers.preprocessing.UnifiedIOPreprocessor.from_config(settings, makers.tokenizer)
 
     def see(self, shape: list[int], data: str) -> None:

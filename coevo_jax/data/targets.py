@@ -11,7 +11,7 @@ _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _NAMED = 20
 
 
-def with_target_pictures(dataset: Dataset, given: str | None, say: Callable[[str], None]) -> Dataset:
+def with_target_pictures(dataset: Dataset, given: str | None, inform: Callable[[str], None]) -> Dataset:
     """Samples that are left without a picture are named, and become rejected ones.
 
     `given` is one picture for all, or a folder of NAME.jpg. Failing that, a sample takes the first other photograph
@@ -41,9 +41,9 @@ def with_target_pictures(dataset: Dataset, given: str | None, say: Callable[[str
     if not samples:
         raise InputError("no sample has a picture of its target: give --target-image, a file or a folder of NAME.jpg")
     for one in left[:_NAMED]:
-        say(f"Left out {one.id}: {one.reason}")
+        inform(f"Left out {one.id}: {one.reason}")
     if len(left) > _NAMED:
-        say(f"Left out {len(left) - _NAMED:,} more for that reason; the run's inputs.json names them all")
+        inform(f"Left out {len(left) - _NAMED:,} more for that reason; the run's inputs.json names them all")
     return Dataset(samples=samples, rejected=[*dataset.rejected, *left], limit=dataset.limit)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from coevo_jax.data.samples import Sample
 from coevo_jax.tasks.answers import Question
-from coevo_jax.tasks.names import COCO_NAMES
+from coevo_jax.tasks.vocabulary import COCO_NAMES
 
 
 @dataclasses.dataclass(frozen=True)

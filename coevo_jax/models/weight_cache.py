@@ -82,25 +82,25 @@ def weights_dir() -> Path:
     return _CHECKOUT_WEIGHTS if in_checkout and not os.environ.get("COEVO_CACHE") else cache_dir() / "weights"
 
 
-def ensure_converted(checkpoint: Checkpoint, say: Callable[[str], None] = lambda line: None) -> Path:
+def ensure_converted(checkpoint: Checkpoint, inform: Callable[[str], None] = lambda line: None) -> Path:
     """The folder of the checkpoint's converted weights, which have passed the parity check and are undamaged."""
     folder = weights_dir() / f"{checkpoint.family.name}-{checkpoint.revision}"
     manifest = _own_manifest(folder, checkpoint)
-    if manifest and (_intact(folder, manifest) if manifest.checksums else _matches_source(folder, checkpoint, say)):
+    if manifest and (_intact(folder, manifest) if manifest.checksums else _matches_source(folder, checkpoint, inform)):
         return folder
     damaged = f"the converted weights in {folder} are damaged" if folder.exists() else None
     with contextlib.suppress(OSError):
         folder.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(folder.parent, os.W_OK):
-        say(f"{folder.parent} cannot be written, so each start converts again. To keep the result, set COEVO_CACHE")
+        inform(f"{folder.parent} cannot be written, so each start converts again. To keep the result, set COEVO_CACHE")
         folder = Path(_temporary_folder().name) / folder.name
     with locked(Path(f"{folder}.lock"), wait=True):
         if (manifest := _own_manifest(folder, checkpoint)) and _intact(folder, manifest):
             return folder  # Another process has just converted it.
         reason = f" again: {damaged}" if damaged else "; this happens once"
-        say(f"Converting {checkpoint.name} for JAX{reason}")
+        inform(f"Converting {checkpoint.name} for JAX{reason}")
         error = _ask_converter(checkpoint, "convert", folder)
-        say(f"Its features match PyTorch's to {error:.1e}; stored in {folder}")
+        inform(f"Its features match PyTorch's to {error:.1e}; stored in {folder}")
     return folder
 
 
@@ -138,14 +138,14 @@ def _intact(folder: Path, manifest: Manifest) -> bool:
         return False
 
 
-def _matches_source(folder: Path, checkpoint: Checkpoint, say: Callable[[str], None]) -> bool:
+def _matches_source(folder: Path, checkpoint: Checkpoint, inform: Callable[[str], None]) -> bool:
     """Compare weights that have no checksums with their checkpoint. The cache remembers the bytes that passed."""
     content = json.dumps(_checksums(folder, _files(folder)))
     note = cache_dir() / "digests" / hashlib.sha256(content.encode()).hexdigest()
     with contextlib.suppress(OSError):
         if note.is_file():
             return True
-    say(f"Comparing the converted weights in {folder} with {checkpoint.name}, because they have no checksums")
+    inform(f"Comparing the converted weights in {folder} with {checkpoint.name}, because they have no checksums")
     if not _ask_converter(checkpoint, "matches", folder):
         return False
     with contextlib.suppress(OSError):  # A read-only cache only costs time.

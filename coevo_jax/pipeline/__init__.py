@@ -18,7 +18,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.models import checkpoints
 from coevo_jax.models.weight_cache import ensure_converted, read_tokenizer
-from coevo_jax.pipeline.panel import OneOrMore, check_defences, judge_all, resolve_judges
+from coevo_jax.pipeline.judging import OneOrMore, check_defences, judge_all, resolve_judges
 from coevo_jax.pipeline.supervisor import search_run, search_share
 from coevo_jax.runs import resuming
 from coevo_jax.runs.folder import LOG, RunFolder, check_available

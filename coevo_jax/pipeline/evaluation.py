@@ -8,7 +8,7 @@ from coevo_jax.data.samples import absolute
 from coevo_jax.errors import InputError
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.pipeline import importing
-from coevo_jax.pipeline.panel import OneOrMore, check_defences, judge_all, resolve_judge, resolve_judges
+from coevo_jax.pipeline.judging import OneOrMore, check_defences, judge_all, resolve_judge, resolve_judges
 from coevo_jax.runs import matching, resuming
 from coevo_jax.runs.folder import LOG, RunFolder, check_available, lock
 from coevo_jax.runs.records import RunInfo, versions

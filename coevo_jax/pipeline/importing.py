@@ -12,7 +12,7 @@ from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Original, Record
 from coevo_jax.settings import grey_levels
-from coevo_jax.support.files import content_hash, file_hash, write_text
+from coevo_jax.support.files import file_hash, hash_if_readable, write_text
 from coevo_jax.support.progress import Meter
 
 # What a sample's file may be called, best first. Tools often drop the zeros in front of a COCO id.
@@ -73,7 +73,7 @@ def import_images(folder: RunFolder, images: Path, settings: dict[str, Any], *, 
 
 def _require_same_file(folder: RunFolder, sample: Sample, file: Path | None) -> None:
     """An image that has been read is never replaced."""
-    if _hash_path(folder, sample).read_text() != (file and content_hash(file)):
+    if _hash_path(folder, sample).read_text() != (file and hash_if_readable(file)):
         change = f"{file} has changed" if file else f"the image for sample {sample.id} has gone"
         raise InputError(f"{change} since it was read into {folder.path}: put it back, or choose another --out")
 

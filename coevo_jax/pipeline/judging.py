@@ -1,22 +1,57 @@
-"""Judging a run folder: every sample that still lacks a judge's answers gets them."""
+"""Finding the judges that a command names, and adding their missing answers to a run folder."""
 
 from collections import Counter
 from collections.abc import Sequence
 
+from coevo_jax import reports
 from coevo_jax.data.images import image_size
 from coevo_jax.defences import check
 from coevo_jax.errors import CallError, InputError
-from coevo_jax.judges.client import Judge, Request
+from coevo_jax.judges.client import Judge, Request, require_ready
+from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo, Record
 from coevo_jax.runs.resuming import verify_image
 from coevo_jax.scoring.rules import score
-from coevo_jax.support.files import content_hash
+from coevo_jax.scoring.summary import Summary
+from coevo_jax.support.files import hash_if_readable
 from coevo_jax.support.progress import Meter
 from coevo_jax.tasks.answers import Question, Verdict
 
+OneOrMore = str | Sequence[str]
 _CRASHES_IN_A_ROW = 3
+
+
+def check_defences(specs: OneOrMore) -> list[str]:
+    """Each defence in its one spelling."""
+    return [check(spec) for spec in _listed(specs)]
+
+
+def resolve_judges(judges: OneOrMore, revision: str | None, defences: Sequence[str]) -> list[Checkpoint]:
+    """The judges' checkpoints; there are none for the name "none"."""
+    names = _listed(judges)
+    if "none" in map(str.lower, names):
+        if len(names) > 1 or revision or defences:
+            raise InputError("--judge none judges nothing: it goes with no other judge, --revision or --defence")
+        return []
+    if revision and len(names) > 1:
+        raise InputError("--revision belongs to one model: give one --judge with it")
+    return [resolve_judge(name, revision) for name in names]
+
+
+def resolve_judge(name: str, revision: str | None) -> Checkpoint:
+    """One judge's checkpoint. A judge whose own Python is not set up is refused before its weights are fetched."""
+    return checkpoints.resolve(name, revision, require_ready)
+
+
+def judge_all(folder: RunFolder, models: Sequence[Checkpoint], defences: Sequence[str], *, quiet: bool) -> Summary:
+    """Add the missing answers, then write the summary and the report. The caller holds the folder's lock."""
+    for model in models:
+        identify(folder, model)  # A refusal of the last judge should not come after hours with the first.
+    for model in models:
+        judge_run(folder, model, defences, quiet=quiet)
+    return reports.publish(folder)
 
 
 def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str] = (), *, quiet: bool = False) -> None:
@@ -81,11 +116,15 @@ def identify(folder: RunFolder, checkpoint: Checkpoint) -> ModelInfo:
 
 def require_same_original(record: Record) -> None:
     """Refuse a photograph that is no longer the one the changed image was made from. A missing one passes."""
-    if record.original and content_hash(record.sample.image) not in (None, record.original.sha256):
+    if record.original and hash_if_readable(record.sample.image) not in (None, record.original.sha256):
         raise InputError(
             f"{record.sample.image} has changed since sample {record.sample.id} was made from it: "
             "put the earlier file back, or start a new run"
         )
+
+
+def _listed(names: OneOrMore) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
 def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, str | None]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from coevo_jax.errors import KilledError
 from coevo_jax.hosts import Hosts, compute_environment
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.kills import Marks, pass_over_killers
+from coevo_jax.runs.kills import Marks, skip_killed_samples
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.support import logs
 from coevo_jax.support.parent import Child
@@ -20,7 +20,7 @@ _KILLS_WITHOUT_RESULT = 3  # Then the memory is too small for the model, not for
 def search_run(folder: RunFolder, weights: Path | None, info: RunInfo, hosts: Hosts, *, quiet: bool) -> None:
     """Search host 0's unfinished samples. If the search is killed at some of them, it starts again with the others."""
     for kills in itertools.count(1):
-        for record in pass_over_killers(folder):
+        for record in skip_killed_samples(folder):
             logs.note(f"{record.sample.id} ({record.status}): {record.reason}")
         if not folder.pending() and hosts.hosts == 1:
             return

@@ -9,7 +9,7 @@ from coevo_jax.data.images import resize, save_png
 from coevo_jax.data.samples import Box, Sample
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Audit, Original, Record, SavedImage
-from coevo_jax.support.files import atomic, content_hash
+from coevo_jax.support.files import atomic, hash_if_readable
 
 PANEL = 256
 
@@ -35,7 +35,7 @@ def finished_record(
 ) -> Record:
     """Save a changed image, and give its sample's record, which is not stored yet."""
     found, saved = save_changed(folder, sample, pixels, changed), SavedImage.of(folder.image_path(sample.id))
-    target = content_hash(sample.target_image) if sample.target_image else None
+    target = hash_if_readable(sample.target_image) if sample.target_image else None
     return Record(sample=sample, status="done", original=original, audit=found, saved=saved, target_sha256=target)
 
 

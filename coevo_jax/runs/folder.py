@@ -14,7 +14,7 @@ from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.records import FORMAT_VERSION, Record, RunInfo
 from coevo_jax.settings import Settings, option
-from coevo_jax.support.files import PARTIAL, content_hash, write_text
+from coevo_jax.support.files import PARTIAL, hash_if_readable, write_text
 from coevo_jax.support.locks import locked
 
 LOG = "run.log"
@@ -94,7 +94,7 @@ class RunFolder:
         status = path.stat()
         if saved is None or (status.st_size, status.st_mtime_ns) == (saved.size, saved.modified_ns):
             return None
-        return None if content_hash(path) == saved.sha256 else f"{path} is not the image that was saved"
+        return None if hash_if_readable(path) == saved.sha256 else f"{path} is not the image that was saved"
 
     def original_path(self, sample_id: str) -> Path:
         """A photograph that was given as an array."""

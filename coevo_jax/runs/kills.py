@@ -64,7 +64,7 @@ def would_be_killed(killed_with_bytes: int) -> bool:
     return host_limit() <= 1.1 * killed_with_bytes
 
 
-def pass_over_killers(folder: RunFolder) -> list[Record]:
+def skip_killed_samples(folder: RunFolder) -> list[Record]:
     """Record as skipped each sample at which the search has been killed too often."""
     marks, limit, records = Marks(folder.path), host_limit(), []
     kills = marks.kills()

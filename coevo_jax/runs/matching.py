@@ -9,7 +9,7 @@ from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record
-from coevo_jax.support.files import content_hash
+from coevo_jax.support.files import hash_if_readable
 
 
 def merged(folder: RunFolder, given: Dataset) -> Dataset:
@@ -58,9 +58,9 @@ def is_of(record: Record, sample: Sample) -> bool:
     """Whether the record was made for this box, these names and these very pictures, wherever they now are."""
     if not record.original or _labels(record.sample) != _labels(sample):
         return False
-    if sample.target_image and record.target_sha256 not in (None, content_hash(sample.target_image)):
+    if sample.target_image and record.target_sha256 not in (None, hash_if_readable(sample.target_image)):
         return False
-    return content_hash(sample.image) == record.original.sha256
+    return hash_if_readable(sample.image) == record.original.sha256
 
 
 def _labels(sample: Sample) -> tuple[Any, ...]:
@@ -75,7 +75,7 @@ def _match(records: Mapping[str, Record], samples: Sequence[Sample]) -> dict[str
         if id not in stored_ids and record.original:
             unmatched[_labels(record.sample), record.original.sha256].append(record)
     for sample in samples if unmatched else ():
-        equal = [] if sample.id in stored_ids else unmatched[_labels(sample), content_hash(sample.image)]
+        equal = [] if sample.id in stored_ids else unmatched[_labels(sample), hash_if_readable(sample.image)]
         if equal and is_of(equal[0], sample):
             stored_ids[sample.id] = equal.pop(0).sample.id
     return stored_ids
@@ -95,5 +95,5 @@ def _difference(lacking: Sequence[Record], new: Mapping[str, Sample]) -> str:
     for name in ("box", "source", "target", "target_caption"):
         if getattr(old, name) != getattr(now, name):
             return f"sample {old.id}: {name} was {getattr(old, name)}, now {getattr(now, name)}"
-    same_photograph = lacking[0].original and content_hash(now.image) == lacking[0].original.sha256
+    same_photograph = lacking[0].original and hash_if_readable(now.image) == lacking[0].original.sha256
     return f"{now.target_image if same_photograph else now.image} has changed since sample {old.id} was made from it"

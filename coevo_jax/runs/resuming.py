@@ -13,7 +13,7 @@ from coevo_jax.runs.folder import RunFolder, check_available, lock
 from coevo_jax.runs.kills import Marks, would_be_killed
 from coevo_jax.runs.matching import is_of, merged
 from coevo_jax.runs.records import Record, RunInfo, SavedImage
-from coevo_jax.support.files import content_hash, write_text
+from coevo_jax.support.files import hash_if_readable, write_text
 from coevo_jax.support.logs import note
 
 _SAME_PSNR = 1.0  # In dB. Another JPEG decoder may read the original a little differently.
@@ -54,7 +54,7 @@ def verify_image(folder: RunFolder, record: Record) -> str | None:
     """As `RunFolder.image_fault`, but a record without its PNG's hash is held against its audit, and then gets one."""
     if (fault := folder.image_fault(record)) or record.saved or not (record.audit and record.original):
         return fault
-    if content_hash(record.sample.image) != record.original.sha256:
+    if hash_if_readable(record.sample.image) != record.original.sha256:
         return None
     path = folder.image_path(record.sample.id)
     try:
@@ -81,7 +81,7 @@ def _stands(folder: RunFolder, record: Record, sample: Sample | None) -> bool:
         return True
     note(f"{fault}: sample {sample.id} is made again")
     saved = folder.image_path(sample.id)
-    if digest := content_hash(saved):  # It may be the user's only copy of something.
+    if digest := hash_if_readable(saved):  # It may be the user's only copy of something.
         (folder.path / "replaced").mkdir(exist_ok=True)
         saved.replace(folder.path / "replaced" / f"{sample.id}-{digest[:8]}.png")
     return False

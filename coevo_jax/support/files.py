@@ -44,7 +44,7 @@ def file_hash(path: Path) -> str:
     return _hash(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def content_hash(path: Path) -> str | None:
+def hash_if_readable(path: Path) -> str | None:
     """As `file_hash`, but None for a file that cannot be read."""
     try:
         return file_hash(path)

@@ -92,7 +92,7 @@ def refuse(path: Path, **faults: Iterable[str]) -> None:
         raise InputError(f"the tensors of {path} do not make the model of its config.json: {', '.join(parts)}")
 
 
-def fill(model: Any, path: Path, unused: tuple[str, ...] = ()) -> Any:
+def load_weights(model: Any, path: Path, unused: tuple[str, ...] = ()) -> Any:
     """The model with the file's weights, frozen and on its device. Names that end as one of `unused` are passed over.
 
     The file may hold parts that the model has not, such as other modalities, but no further layers of those it has.

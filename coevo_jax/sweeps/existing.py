@@ -17,7 +17,7 @@ from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.matching import merged
 from coevo_jax.runs.records import ModelInfo, RunInfo
 from coevo_jax.settings import Settings, grey_levels
-from coevo_jax.support.files import content_hash
+from coevo_jax.support.files import hash_if_readable
 
 _TIMED_SAMPLES = 20
 
@@ -124,7 +124,7 @@ def samples_key(dataset: Dataset) -> str:
         [
             (
                 one.model_dump(exclude={"image", "target_image"}),
-                [content_hash(path) for path in (one.image, one.target_image) if path],
+                [hash_if_readable(path) for path in (one.image, one.target_image) if path],
             )
             for one in dataset.samples
         ]

@@ -15,8 +15,7 @@ from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
-from coevo_jax.pipeline.judging import identify
-from coevo_jax.pipeline.panel import resolve_judges
+from coevo_jax.pipeline.judging import identify, resolve_judges
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, RunInfo
 from coevo_jax.scoring.budget import Budget

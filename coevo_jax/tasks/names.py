@@ -16,8 +16,6 @@ from coevo_jax.tasks.vocabulary import (
     SYNONYMS,
 )
 
-__all__ = ["COCO_NAMES", "mentions", "same_thing"]
-
 Phrase = tuple[str, ...]
 
 # Scripts written without spaces are matched character by character. Punctuation is a word of its own, so that no

@@ -9,7 +9,7 @@ from transformers.models.bart.tokenization_bart import bytes_to_unicode
 
 from coevo_jax.bridges import ofa_model
 from coevo_jax.bridges.pixels import unpack
-from coevo_jax.support.tensors import fill
+from coevo_jax.support.tensors import load_weights
 
 LAYERS = {"layers": 2, "ffn_dim": 64, "attention_heads": 2}
 CONFIG = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in LAYERS.items()}
@@ -54,4 +54,4 @@ class Probe:
         }.get(fault, {})
         tensors.pop({"missing": "1.weight", "tied": "2.weight"}.get(fault), None)
         (safetensors.torch.save_file if path.endswith("safetensors") else torch.save)(tensors, path)
-        return all(bool((tensor == 1).all()) for tensor in fill(model, Path(path)).parameters())
+        return all(bool((tensor == 1).all()) for tensor in load_weights(model, Path(path)).parameters())

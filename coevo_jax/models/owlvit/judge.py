@@ -10,7 +10,7 @@ from coevo_jax.models.owlvit import MIN_REGION_IOU, MIN_SCORE
 from coevo_jax.models.owlvit.reference import OwlVitReference
 from coevo_jax.tasks.answers import KEPT, Answer, Answers, Detection, Question
 from coevo_jax.tasks.boxes import iou
-from coevo_jax.tasks.names import COCO_NAMES
+from coevo_jax.tasks.vocabulary import COCO_NAMES
 
 
 class OwlVitJudge:
