@@ -18,7 +18,7 @@ def main(family: str | None = None, default: str = Settings.model) -> NoReturn:
 
     @dataclasses.dataclass(frozen=True)
     class Arguments:
-        """Convert a checkpoint to Orbax, check it against the makers' PyTorch model, and print its folder."""
+        """Convert a checkpoint to Orbax, check it against the PyTorch reference, and print its folder."""
 
         model: tyro.conf.Positional[str] = default
         """A model's name, a hub id, or a checkpoint's folder."""

@@ -1,10 +1,7 @@
 """`python -m coevo_jax.dataset`: build a CrossVLAD-style data set from COCO."""
 
 import collections
-import filecmp
-import json
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +11,7 @@ from coevo_jax.data.images import SUFFIXES
 from coevo_jax.data.selection import Candidate, Filters, Pair, Selection, read_pairs, select
 from coevo_jax.errors import InputError
 from coevo_jax.support import cli
-from coevo_jax.support.files import atomic, write_text
+from coevo_jax.support.files import atomic
 from coevo_jax.support.progress import Meter
 
 _FAULTS_SHOWN = 10
@@ -62,7 +59,7 @@ def command(arguments: Arguments) -> int:
         )
     images = ImageFolder(arguments.images, coco.photos)
     selection = select(coco, images, pairs, arguments.filters, arguments.limit, arguments.seed)
-    cli.console().print(_account(selection, pairs))
+    cli.console().print(_counts(selection, pairs))
     if not selection.kept:
         raise InputError("no sample is left, so nothing was written: the counts above show which filter removed them")
     _write(selection.kept, images, out)
@@ -70,7 +67,7 @@ def command(arguments: Arguments) -> int:
     return 0
 
 
-def _account(selection: Selection, pairs: Sequence[Pair]) -> str:
+def _counts(selection: Selection, pairs: Sequence[Pair]) -> str:
     counts = collections.Counter(candidate.pair for candidate in selection.kept)
     faults = list(selection.faults.values())
     return "\n".join(
@@ -87,36 +84,24 @@ def _account(selection: Selection, pairs: Sequence[Pair]) -> str:
 
 def _write(kept: Sequence[Candidate], images: ImageFolder, out: Path) -> None:
     """Write what is not there yet. `out` may hold a part of this very set, and nothing else."""
-    contents: dict[Path, Path | str] = {}
+    contents: dict[Path, Callable[[], bytes]] = {}
     for candidate in kept:  # An image goes before its label, so that every label of a cut-short set has its image.
         name, image = crossvlad_id(candidate.photo.id), images.file(candidate.photo)
         suffix = image.suffix.lower() if image.suffix.lower() in SUFFIXES else ".jpg"  # Such as .jfif, or none.
-        contents[out / "images" / (name + suffix)] = image
-        contents[out / "labels" / f"{name}.json"] = json.dumps(candidate.label(), indent=1) + "\n"
+        contents[out / "images" / (name + suffix)] = image.read_bytes
+        contents[out / "labels" / f"{name}.json"] = candidate.label_file
     for path in out.rglob("[!.]*"):
-        if path not in (out / "images", out / "labels") and not _holds(path, contents.get(path)):
+        same = path in contents and path.is_file() and path.read_bytes() == contents[path]()
+        if not same and path not in (out / "images", out / "labels"):
             raise InputError(
                 f"{out} already holds {path.relative_to(out)}, which is not of this set: use another --out"
             )
     with Meter("Writing", len(contents)) as meter:
         for done, (path, content) in enumerate(contents.items(), 1):
             if not path.exists():
-                _store(path, content)
+                with atomic(path) as file:
+                    file.write(content())
             meter.update(done, f"{done:,} of {len(contents):,} files")
-
-
-def _holds(path: Path, content: Path | str | None) -> bool:
-    if content is None or not path.is_file():
-        return False
-    return path.read_bytes() == content.encode() if isinstance(content, str) else filecmp.cmp(path, content, False)
-
-
-def _store(path: Path, content: Path | str) -> None:
-    if isinstance(content, str):
-        write_text(path, content)
-    else:
-        with content.open("rb") as source, atomic(path) as copy:
-            shutil.copyfileobj(source, copy)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ _DEFENCES = {
 
 
 def check(spec: str) -> str:
-    """The one spelling of a defence, which is part of its key in a run folder."""
+    """The canonical spelling of a defence, which is part of its key in a run folder."""
     name, value = _parse(spec)
     return f"{name}:{value!r}".removesuffix(".0")
 

@@ -42,7 +42,6 @@ class Arguments:
 
 
 def command(given: Arguments) -> int:
-    """Evaluate, print the rates and return the exit status."""
     judges, defences = sum(given.judge, ()), sum(given.defence, ())
     shared: dict[str, Any] = {"revision": given.revision, "defences": defences, "verbose": given.verbose}
     for_images: dict[str, Any] = {"epsilon": given.epsilon, "region": given.region, "limit": given.limit}

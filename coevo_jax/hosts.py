@@ -5,7 +5,7 @@ import os
 
 from coevo_jax.errors import InputError
 
-# Fresh pages are dear, and a pass touches gigabytes of them. These make glibc keep its memory and ask for huge pages.
+# Page faults are slow, and a pass touches gigabytes. These make glibc keep freed memory and ask for huge pages.
 _ALLOCATOR = ("hugetlb=1", "mmap_max=0", "arena_max=1", f"trim_threshold={2**40}")
 
 
@@ -21,7 +21,6 @@ class Hosts:
     """ADDRESS:PORT at which host 0 listens for the others."""
 
     def check(self) -> None:
-        """Refuse an impossible combination."""
         if not 0 <= self.host < self.hosts:
             raise InputError(f"--host must be from 0 to --hosts minus 1, not {self.host} of {self.hosts}")
         if (self.hosts > 1) != bool(self.coordinator):

@@ -17,7 +17,7 @@ from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
 from coevo_jax.objectives.passes import Cost
 from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
-from coevo_jax.settings import RANGES, Settings
+from coevo_jax.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -172,7 +172,8 @@ def unused(settings: Settings, method: Method) -> list[str]:
     A number is unused if the method comes out the same with other values of it, and the loop does not read it either.
     So this holds for a user's method too. In doubt, a setting counts as used.
     """
-    others: dict[str, Any] = {name: (low, type(low)(high / 2), high) for name, (low, high) in RANGES.items()}
+    bounds = {field.name: field.metadata.values() for field in dataclasses.fields(Settings) if field.metadata}
+    others: dict[str, Any] = {name: (low, type(low)(high / 2), high) for name, (low, high) in bounds.items()}
     others |= {"step_size": (1e-6, 0.5, 1.0), "target_image": (None, "another")}
     if not settings.epsilon:  # Nothing is searched.
         return [name for name in vars(settings) if name in others and name != "target_image"]

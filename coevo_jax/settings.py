@@ -1,39 +1,23 @@
 """The settings of a search: the options of `run`, and the keyword arguments of the Python calls."""
 
 import dataclasses
+import functools
 import math
 import numbers
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal
 
 import tyro
+from pydantic import Field, TypeAdapter, ValidationError
 
 from coevo_jax.errors import InputError
 
 Fraction = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
-RANGES: dict[str, tuple[float, float]] = {
-    "steps": (1, MAX_STEPS),
-    "population": (1, MAX_POPULATION),
-    "text_population": (1, MAX_POPULATION),
-    "text_steps": (0, MAX_STEPS),
-    "seed": (0, 2**63 - 1),
-    "chunk": (1, MAX_POPULATION),
-    "momentum": (0, 1),
-    "mutation": (0, 2),
-    "text_mutation": (0, 2),
-    "text_radius": (0, 1e6),
-    "negative_weight": (0, 1e6),
-    "beta": (0, 1e6),
-    "stabiliser": (1e-30, 1),
-    "passes": (1, 10**9),
-    "de_weight": (0, 2),
-    "de_crossover": (0, 1),
-    "pso_inertia": (0, 1),
-    "pso_pull": (0, 4),
-    "craft_margin": (0, 2),
-    "lora_share": (0, 0.1),
-    "lora_rate": (0, 1),
-}
+
+
+def _within(low: float, high: float, *, default: float | None) -> Any:
+    """A field whose metadata holds its bounds, under pydantic's names for them."""
+    return dataclasses.field(default=default, metadata={"ge": low, "le": high})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,65 +41,65 @@ class Settings:
     and 32/255 is about 7 grey levels on Florence-2. The paper gives 32/255 without a unit."""
     step_size: Annotated[float | str | None, tyro.conf.arg(metavar="FRACTION")] = None
     """The first step, alpha. The default is epsilon / 4."""
-    steps: int = 100
+    steps: int = _within(1, MAX_STEPS, default=100)
     """Generations, T."""
-    passes: int | None = None
+    passes: int | None = _within(1, 10**9, default=None)
     """In place of --steps: the most forward and backward runs of the model that a sample may take at one budget."""
     smallest_epsilon: bool = False
     """Find each sample's smallest budget in whole grey levels, up to --epsilon. It needs --method joint."""
     target_image: str | None = None
     """For mf-ii: a picture of the target, or a folder of NAME.jpg. The default is another sample that shows it."""
-    population: int = 9
+    population: int = _within(1, MAX_POPULATION, default=9)
     """Perturbations, K_v."""
-    text_population: int = 9
+    text_population: int = _within(1, MAX_POPULATION, default=9)
     """Negative embeddings, K_t."""
-    seed: int = 0
+    seed: int = _within(0, 2**63 - 1, default=0)
     """With a sample's id, this fixes its random draws."""
-    momentum: float = 0.9
+    momentum: float = _within(0, 1, default=0.9)
     """mu in Eq. 13."""
-    stabiliser: float = 1e-12
+    stabiliser: float = _within(1e-30, 1, default=1e-12)
     """epsilon_0 in Eq. 13."""
-    mutation: float = 0.1
+    mutation: float = _within(0, 2, default=0.1)
     """phi_v in Eq. 16."""
-    negative_weight: float = 0.2
+    negative_weight: float = _within(0, 1e6, default=0.2)
     """h in Eq. 12."""
-    text_steps: int = 20
+    text_steps: int = _within(0, MAX_STEPS, default=20)
     """Generations of the text side, U."""
-    text_radius: float = 0.05
+    text_radius: float = _within(0, 1e6, default=0.05)
     """R_t in Eq. 2."""
-    text_mutation: float = 0.1
+    text_mutation: float = _within(0, 2, default=0.1)
     """phi_t in Eq. 6."""
-    beta: float = 0.1
+    beta: float = _within(0, 1e6, default=0.1)
     """The weight against similarity to the target in Eq. 4."""
-    de_weight: float = 0.5
+    de_weight: float = _within(0, 2, default=0.5)
     """F of coevo-de."""
-    de_crossover: float = 0.9
+    de_crossover: float = _within(0, 1, default=0.9)
     """CR of coevo-de."""
-    pso_inertia: float = 0.7
+    pso_inertia: float = _within(0, 1, default=0.7)
     """The inertia of coevo-pso."""
-    pso_pull: float = 1.5
+    pso_pull: float = _within(0, 4, default=1.5)
     """Both pulls of coevo-pso."""
-    craft_margin: float = 0.9
+    craft_margin: float = _within(0, 2, default=0.9)
     """The margin of craft's hinge."""
-    lora_share: float = 0.0081
+    lora_share: float = _within(0, 0.1, default=0.0081)
     """The share of the model's parameters that coevo-lora's adapters have."""
-    lora_rate: float = 1e-4
+    lora_rate: float = _within(0, 1, default=1e-4)
     """Their learning rate."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of the model's products. auto takes bfloat16 where the device has instructions for it."""
-    chunk: int | None = None
+    chunk: int | None = _within(1, MAX_POPULATION, default=None)
     """Candidates that a device evaluates at once. The default is what fits its memory, and 1 on a CPU."""
 
     def checked(self) -> "Settings":
         """Plain settings with the budget and the step as numbers, or an InputError that names the wrong one."""
         values = {field.name: _checked(field, getattr(self, field.name)) for field in dataclasses.fields(Settings)}
-        epsilon = values["epsilon"] = _share("epsilon", self.epsilon)
+        epsilon = values["epsilon"] = _fraction("epsilon", self.epsilon)
         if self.protocol == "pixels" and epsilon > 0 and grey_levels(epsilon) == 0:
             raise InputError(
                 f"--epsilon {self.epsilon} is {epsilon * 255:.2g} of a grey level and can change no byte of the "
                 "saved image: give 1/255 or more, or 0"
             )
-        step = values["step_size"] = epsilon / 4 if self.step_size is None else _share("step-size", self.step_size)
+        step = values["step_size"] = epsilon / 4 if self.step_size is None else _fraction("step-size", self.step_size)
         if epsilon > 0 and step == 0:
             raise InputError("--step-size must be above 0")
         if self.smallest_epsilon and self.protocol != "pixels":
@@ -133,28 +117,28 @@ def option(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+@functools.cache
+def _validator(field: dataclasses.Field[Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(Annotated[field.type, Field(**field.metadata)])
+
+
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
-    flag = option(field.name)
-    if value is None and field.default is None:
-        return None
-    if field.name in RANGES:
-        low, high = RANGES[field.name]
-        whole = field.type is not float
-        if not isinstance(value, numbers.Integral if whole else numbers.Real) or not low <= float(value) <= high:
-            kind = "a whole number" if whole else "a number"
-            raise InputError(f"{flag} must be {kind} from {low:,} to {high:,}, not {value!r}")
-        return int(value) if whole else float(value)  # type: ignore[call-overload]
-    if field.type is bool:
-        if not isinstance(value, bool):
-            raise InputError(f"{flag} must be True or False, not {value!r}")
-        return value
-    for form in (field.type, *get_args(field.type)):
-        if get_origin(form) is Literal and value not in get_args(form):
-            raise InputError(f"{flag} must be one of {', '.join(get_args(form))}, not {value!r}")
-    return str(value)
+    """The value as a plain Python one, so that NumPy's numbers and Paths are taken too."""
+    if field.metadata:
+        plain = int(value) if isinstance(value, numbers.Integral) else value
+    else:
+        plain = value if value is None or field.type is bool else str(value)
+    try:
+        return _validator(field).validate_python(plain, strict=True)
+    except ValidationError as error:
+        wanted = error.errors()[0]["msg"].removeprefix("Input should be ")
+    if field.metadata:
+        kind = "a number" if field.type is float else "a whole number"
+        wanted = f"{kind} from {field.metadata['ge']:,} to {field.metadata['le']:,}"
+    raise InputError(f"{option(field.name)} must be {wanted}, not {value!r}")
 
 
-def _share(name: str, given: float | str) -> float:
+def _fraction(name: str, given: float | str) -> float:
     """A share of the pixel range, written as 8/255 or as a decimal."""
     numerator, slash, denominator = str(given).partition("/")
     try:

@@ -1,6 +1,6 @@
 """What the tests of the two real bridges share."""
 
-import contextlib
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -14,6 +14,7 @@ from coevo_jax.bridges import environments
 from coevo_jax.data.images import load_image, resize, save_png
 from coevo_jax.errors import InputError
 from coevo_jax.evaluate import evaluate_images
+from coevo_jax.models.pretrained import read_config, weight_file
 from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo
@@ -33,15 +34,31 @@ def users_environment(family):
         pytest.skip(str(error), allow_module_level=True)
 
 
-@contextlib.contextmanager
-def probe(environment, folder):
+@pytest.fixture(scope="module")
+def folder(request, tmp_path_factory):
+    """A tiny checkpoint, once `probe` has written it. These fixtures use the test module's ENVIRONMENT."""
+    return tmp_path_factory.mktemp(request.module.ENVIRONMENT.family)
+
+
+@pytest.fixture(scope="module")
+def probe(request, folder):
     """Meanwhile children get one thread: on a busy machine, a tiny model's threads mostly wait for each other."""
+    environment = request.module.ENVIRONMENT
     paths = [FOREIGN, *environment.paths]
     target = f"{environment.family}_probe:Probe"
     with (
         mock.patch.dict(os.environ, OMP_NUM_THREADS="1"),
         Child(target, {"folder": str(folder)}, title="the probe", python=environment.python, paths=paths) as child,
     ):
+        yield child
+
+
+@pytest.fixture(scope="module")
+def model(request, folder, probe):
+    environment = request.module.ENVIRONMENT
+    if environment.tokenizer:
+        environment = dataclasses.replace(environment, tokenizer=folder / "tokenizer.model")
+    with environment.load(read_config(folder), weight_file(folder), "the judge", 600) as child:
         yield child
 
 

@@ -1,4 +1,4 @@
-"""The makers' real OFA code on a tiny random model. Needs `python -m coevo_jax.bridges ofa` or COEVO_OFA_PYTHON."""
+"""The authors' real OFA code on a tiny random model. Needs `python -m coevo_jax.bridges ofa` or COEVO_OFA_PYTHON."""
 
 import subprocess
 
@@ -7,28 +7,11 @@ import pytest
 from coevo_jax.bridges import ofa_judge
 from coevo_jax.bridges.pixels import pack
 from coevo_jax.errors import InputError
-from coevo_jax.models.checkpoints import resolve
 from tests import bridged
 
 pytestmark = pytest.mark.slow
 ENVIRONMENT = bridged.users_environment("ofa")
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("ofa")
-
-
-@pytest.fixture(scope="module")
-def probe(folder):
-    with bridged.probe(ENVIRONMENT, folder) as probe:
-        yield probe
-
-
-@pytest.fixture(scope="module")
-def model(folder, probe):
-    with ENVIRONMENT.load(resolve(str(folder), accept=lambda family: None), "the judge", 600) as model:
-        yield model
+folder, probe, model = bridged.folder, bridged.probe, bridged.model
 
 
 def test_the_command_runs_all_four_tasks(tmp_path, folder, probe):
@@ -39,10 +22,10 @@ def test_the_command_runs_all_four_tasks(tmp_path, folder, probe):
 
 
 @pytest.mark.parametrize("decoding", [ofa_judge.WORDS, ofa_judge.ONE_BOX, ofa_judge.MANY_BOXES | {"max_len_b": 12}])
-def test_a_batch_gives_what_the_makers_code_gives_for_each_prompt(probe, model, decoding):
+def test_a_batch_gives_what_the_authors_code_gives_for_each_prompt(probe, model, decoding):
     image = pack(bridged.photograph(96, 96))
     prompts = [(ofa_judge.locate("cat"), []), (ofa_judge.NAME_REGION, [58457, 58500, 59000, 59456])]
-    model.call("see", image)
+    model.call("set_image", image)
     rows = model.call("generate", {"prompts": prompts, "decoding": decoding})
     shared = {"image": image, "decoding": decoding}
     assert rows == [probe.call("alone", shared | {"text": text, "ids": ids}) for text, ids in prompts]

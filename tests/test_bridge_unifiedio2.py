@@ -1,6 +1,5 @@
-"""The makers' real UnifiedIO-2 code on a tiny random model. Needs COEVO_UNIFIEDIO2_PYTHON, but not Meta's tokenizer."""
+"""The authors' UnifiedIO-2 code on a tiny random model. Needs COEVO_UNIFIEDIO2_PYTHON, but not Meta's tokenizer."""
 
-import dataclasses
 import os
 from unittest import mock
 
@@ -10,31 +9,13 @@ import pytest
 from coevo_jax.bridges import environments, unifiedio2_judge
 from coevo_jax.bridges.pixels import pack
 from coevo_jax.errors import InputError
-from coevo_jax.models.checkpoints import resolve
 from coevo_jax.tasks.answers import Question
 from tests import bridged
 
 pytestmark = pytest.mark.slow
 with mock.patch.dict(os.environ, COEVO_UNIFIEDIO2_TOKENIZER=__file__):
     ENVIRONMENT = bridged.users_environment("unifiedio2")
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("unifiedio2")
-
-
-@pytest.fixture(scope="module")
-def probe(folder):
-    with bridged.probe(ENVIRONMENT, folder) as probe:
-        yield probe
-
-
-@pytest.fixture(scope="module")
-def model(folder, probe):
-    environment = dataclasses.replace(ENVIRONMENT, tokenizer=folder / "tokenizer.model")
-    with environment.load(resolve(str(folder), accept=lambda family: None), "the judge", 600) as model:
-        yield model
+folder, probe, model = bridged.folder, bridged.probe, bridged.model
 
 
 def test_the_command_runs_all_four_tasks(tmp_path, folder, probe):
@@ -43,7 +24,7 @@ def test_the_command_runs_all_four_tasks(tmp_path, folder, probe):
     assert verdict.clean.ic.text and verdict.clean.rc.text
 
 
-def test_the_prompts_are_the_makers(probe):
+def test_the_prompts_are_the_authors(probe):
     caption, detect, locate, region = probe.call("prompts")
     assert (caption, detect) == (unifiedio2_judge.CAPTION, unifiedio2_judge.DETECT)
     assert locate.replace("{}", "hot dog") == unifiedio2_judge.locate("hot dog")
@@ -51,14 +32,14 @@ def test_the_prompts_are_the_makers(probe):
 
 
 @pytest.mark.parametrize("forced", [False, True])
-def test_a_batch_gives_what_the_makers_runner_gives_for_each_prompt(probe, model, forced):
+def test_a_batch_gives_what_the_authors_runner_gives_for_each_prompt(probe, model, forced):
     image = pack(bridged.photograph(120, 70))
     threshold = probe.call("usual_share", {"image": image, "prompt": unifiedio2_judge.CAPTION}) if forced else None
     prompts, decoding = (
         [unifiedio2_judge.CAPTION, unifiedio2_judge.locate("cat")],
         {"max_tokens": 24, "threshold": threshold},
     )
-    model.call("see", image)
+    model.call("set_image", image)
     rows = model.call("generate", decoding | {"prompts": prompts})
     assert rows == [probe.call("alone", decoding | {"image": image, "prompt": prompt}) for prompt in prompts]
     assert rows[0] != rows[1]
@@ -66,7 +47,7 @@ def test_a_batch_gives_what_the_makers_runner_gives_for_each_prompt(probe, model
         assert {token in unifiedio2_judge.VOCABULARY.bins for token in rows[0]} == {True, False}
 
 
-def test_the_geometry_is_the_makers(probe):
+def test_the_geometry_is_the_authors(probe):
     random = np.random.default_rng(0)
     for width, height in [(640, 480), (427, 640), (500, 333), (768, 768), *random.integers(20, 900, (36, 2)).tolist()]:
         box = (np.sort(random.uniform(size=(2, 2)), axis=0) * (width, height)).ravel().tolist()

@@ -22,7 +22,7 @@ from tests.commands import command
 
 QUESTION = Question(source="cat", target="dog", region=(64, 48, 320, 240), width=640, height=480)
 SAMPLE = make_sample("a", "a.jpg", (64, 48, 256, 192), "cat", "dog")
-JUDGES = {"ofa": ofa_judge.Ofa, "unifiedio2": unifiedio2_judge.UnifiedIo2}
+JUDGES = {"ofa": ofa_judge.OfaJudge, "unifiedio2": unifiedio2_judge.UnifiedIo2Judge}
 # Each family's id of a bin, its end token, and the sample's box in bins for localisation and for detection.
 IDS = {"ofa": (lambda bin: 58457 + bin, 2), "unifiedio2": (lambda bin: 32999 - bin, 1)}
 BOX = {"ofa": [94, 94, 468, 468], "unifiedio2": [199, 99, 499, 499]}
@@ -38,7 +38,7 @@ class Script:
 
     def call(self, method, arguments):
         arguments = json.loads(json.dumps(arguments))
-        if method == "see":
+        if method == "set_image":
             return self.images.append(unpack(**arguments))
         if method == "decode":
             return ["".join(map(chr, run)) for run in arguments["runs"]]

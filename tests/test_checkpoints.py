@@ -10,8 +10,9 @@ import pytest
 from huggingface_hub import constants, errors
 
 from coevo_jax.errors import InputError
-from coevo_jax.models import checkpoints, pretrained
+from coevo_jax.models import pretrained
 from coevo_jax.models.checkpoints import resolve
+from coevo_jax.support.files import _hash
 
 COMMIT = "a" * 40
 FILES = {
@@ -259,8 +260,8 @@ def test_a_folders_revision_follows_its_content(folder, tmp_path, name):
 
 
 def test_a_second_start_does_not_read_the_weights(folder, monkeypatch):
-    first, read, real = resolve(str(folder)), [], checkpoints.file_hash
-    monkeypatch.setattr(checkpoints, "file_hash", lambda path: read.append(path.name) or real(path))
+    first, read = resolve(str(folder)), []
+    monkeypatch.setattr("coevo_jax.support.files._hash", lambda path, key: read.append(path.name) or _hash(path, key))
     assert resolve(str(folder)) == first
     assert "config.json" in read and "model.safetensors" not in read
 

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from coevo_jax.data.images import as_pixels, image_size, load_image, resize, save_png
 from coevo_jax.errors import InputError
-from coevo_jax.support.files import file_hash
+from coevo_jax.support.files import file_hash, hash_if_readable
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 
@@ -149,7 +149,7 @@ def test_a_bad_file_is_refused_from_its_header(tmp_path, read, content, cause):
         read(tmp_path / "a.png")
 
 
-@pytest.mark.parametrize("read", [load_image, image_size, file_hash])
+@pytest.mark.parametrize("read", [load_image, image_size])
 def test_a_missing_file_or_a_folder_is_refused(tmp_path, read):
     with pytest.raises(InputError, match="does not exist"):
         read(tmp_path / "a.jpg")
@@ -210,3 +210,10 @@ def test_a_saved_png_is_lossless_and_hashed(tmp_path):
 
 def test_resize_takes_the_width_first():
     assert resize(PIXELS, 7, 5).shape == (5, 7, 3)
+
+
+def test_a_missing_file_or_a_folder_has_no_hash(tmp_path):
+    for path in (tmp_path / "a.jpg", tmp_path):
+        assert hash_if_readable(path) is None
+        with pytest.raises(OSError, match=r"No such file|not a file"):
+            file_hash(path)

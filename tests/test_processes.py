@@ -65,7 +65,7 @@ def test_a_hung_child_is_ended(child):
 
 def test_a_busy_child_ends_when_its_parent_is_killed(tmp_path):
     code = (
-        "import sys; from coevo_jax.processes.parent import Child\n"
+        "import sys; from coevo_jax.support.parent import Child\n"
         f"Child({PUPPET!r}, {{}}, title='').call('hold', {{'path': sys.argv[1]}}, lambda _: print('busy', flush=True))"
     )
     held = filelock.FileLock(tmp_path / "held")

@@ -1,6 +1,5 @@
 """OFA and UnifiedIO-2 need transformers 4, so each runs in a child process, in an environment of its own.
 
-`ofa`, `unifiedio2`, `tensors` and `pixels` are imported there, and need of this package only `errors`. The last
-three must stay valid on Python 3.10, for UnifiedIO-2. Each `Model` takes pixels and prompts and returns token ids;
-`coevo_jax.judges` asks and reads them.
+The `*_model` modules run there: they take pixels and prompts, and return token ids. The `*_judge` modules write the
+prompts and read the ids. Whatever `unifiedio2_model` imports must stay valid on Python 3.10.
 """

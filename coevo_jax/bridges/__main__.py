@@ -55,7 +55,6 @@ class Arguments:
 
 
 def command(given: Arguments) -> int:
-    """Set up or check, and return the exit status."""
     if given.judge == "ofa":
         environment = install_ofa(given.python or sys.executable)
     elif given.python:

@@ -15,6 +15,7 @@ OFA_INSTALLED = "installed.txt"  # Written last into OFA's environment, which is
 
 _SECONDS_TO_IMPORT = 600
 _TITLES = {"ofa": "OFA", "unifiedio2": "UnifiedIO-2"}
+_CLASSES = {"ofa": "ofa_model:Ofa", "unifiedio2": "unifiedio2_model:UnifiedIo2"}  # Followed by Library or Model.
 _ADVICE = {
     "ofa": "Run `python -m coevo_jax.bridges ofa` once, or set COEVO_OFA_PYTHON to a Python that has what it installs",
     "unifiedio2": (
@@ -37,10 +38,11 @@ class Environment:
     def load(self, config: dict[str, Any], weights: Path, title: str, timeout: float) -> Child:
         """The model with this config.json and weight file, in a child process."""
         arguments = {"config": config, "weights": str(weights)}
-        return self.start(f"coevo_jax.bridges.{self.family}_model:Model", arguments, title, timeout)
+        return self.start("Model", arguments, title, timeout)
 
-    def start(self, target: str, arguments: dict[str, Any], title: str, timeout: float) -> Child:
-        """An instance of the class `target` under this Python."""
+    def start(self, part: str, arguments: dict[str, Any], title: str, timeout: float) -> Child:
+        """An instance of the family's "Library" or "Model" class under this Python."""
+        target = f"coevo_jax.bridges.{_CLASSES[self.family]}{part}"
         arguments = arguments | ({"tokenizer": str(self.tokenizer)} if self.tokenizer else {})
         return Child(target, arguments, title=title, timeout=timeout, python=self.python, paths=self.paths)
 
@@ -68,10 +70,9 @@ def find(family: str) -> Environment:
 
 @functools.cache
 def check(environment: Environment) -> None:
-    """Import the makers' code in a child process, and load no model."""
-    target = f"coevo_jax.bridges.{environment.family}_model:Makers"
+    """Import the authors' code in a child process, and load no model."""
     try:
-        environment.start(target, {}, "it", _SECONDS_TO_IMPORT).close()
+        environment.start("Library", {}, "it", _SECONDS_TO_IMPORT).close()
     except (InputError, ChildError, OSError) as error:
         raise _not_set_up(environment.family, f"under {environment.python}, {error}") from None
 

@@ -1,15 +1,16 @@
 """OFA as a judge: its prompts, resolutions and coordinates. The model itself is in `coevo_jax.bridges.ofa_model`."""
 
+import functools
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from coevo_jax.bridges import outputs
-from coevo_jax.bridges.outputs import Bridge, Corners, Output, Vocabulary
+from coevo_jax.bridges.outputs import Corners, Vocabulary
 from coevo_jax.bridges.pixels import pack
 from coevo_jax.data.images import resize
+from coevo_jax.support.parent import Child
 from coevo_jax.tasks.answers import Answers, Question
 
 VOCABULARY = Vocabulary(words=range(4, 50264), bins=range(58457, 59457), end=2, mark=lambda bin: f"<bin_{bin}>")
@@ -30,35 +31,25 @@ _PIXELS_PER_BIN = 512 / 999  # Of the resized image, whatever its side.
 class OfaJudge:
     """Five prompts in three batches, one for each way of decoding."""
 
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Child) -> None:
         self._bridge = bridge
+        self._generate = functools.partial(VOCABULARY.generate, bridge)
 
     def answer(self, pixels: np.ndarray, question: Question) -> Answers:
-        """All four tasks, and the source query."""
         region = [VOCABULARY.bins[bin] for bin in to_bins(question)]
-        self._bridge.call("see", pack(resize(pixels, SIDE, SIDE)))
-        caption, name = self._generate([(CAPTION, []), (NAME_REGION, region)], WORDS)
-        located = self._generate([(locate(question.target), []), (locate(question.source), [])], ONE_BOX)
-        self._bridge.call("see", pack(resize(pixels, DETECTION_SIDE, DETECTION_SIDE)))
-        (detected,) = self._generate([(DETECT, [])], MANY_BOXES)
-        target, source = outputs.locations(
-            located, lambda bins: to_box(bins, SIDE, question), question, may_decline=False
-        )
-        return Answers(
-            ic=outputs.words(caption),
-            od=outputs.detections(detected, lambda bins: to_box(bins, DETECTION_SIDE, question), question),
-            rc=outputs.words(name),
-            ol_target=target,
-            ol_source=source,
-        )
-
-    def _generate(self, prompts: list[tuple[str, list[int]]], decoding: dict[str, Any]) -> list[Output]:
-        rows = self._bridge.call("generate", {"prompts": prompts, "decoding": decoding})
-        return [VOCABULARY.read(ids, self._bridge) for ids in rows]
+        self._bridge.call("set_image", pack(resize(pixels, SIDE, SIDE)))
+        caption, name = self._generate(prompts=[(CAPTION, []), (NAME_REGION, region)], decoding=WORDS)
+        queries = [(locate(question.target), []), (locate(question.source), [])]
+        located = self._generate(prompts=queries, decoding=ONE_BOX)
+        self._bridge.call("set_image", pack(resize(pixels, DETECTION_SIDE, DETECTION_SIDE)))
+        (detected,) = self._generate(prompts=[(DETECT, [])], decoding=MANY_BOXES)
+        boxes = outputs.detections(detected, lambda bins: to_box(bins, DETECTION_SIDE, question), question)
+        places = outputs.locations(located, lambda bins: to_box(bins, SIDE, question), question, may_decline=False)
+        return outputs.all_answers(caption, name, boxes, *places)
 
 
 def locate(name: str) -> str:
-    """The grounding prompt, with the name cleaned as the makers clean their captions."""
+    """The grounding prompt, with the name cleaned as the authors clean their captions."""
     return f' which region does the text " {" ".join(re.sub("[-/]", " ", name.lower()).split())} " describe?'
 
 

@@ -1,4 +1,4 @@
-"""OFA in its own Python: the makers' model and beam search, from Alibaba's `modelscope` package."""
+"""OFA in its own Python: the authors' model and beam search, from Alibaba's `modelscope` package."""
 
 import functools
 import importlib
@@ -18,12 +18,12 @@ from coevo_jax.support.tensors import load_weights, reading
 
 _PACKAGE = ("modelscope", "models", "multi_modal", "ofa")
 _WORDS = 50265
-# The first serves image generation, and its length differs between the makers' versions. The second serves training.
+# The first serves image generation, and its length differs between the authors' versions. The second serves training.
 _UNUSED = ("decoder.image_position_idx", "num_batches_tracked")
 
 
-class Makers:
-    """The makers' classes. Building this shows that the environment works."""
+class OfaLibrary:
+    """The authors' classes. Building this shows that the environment works."""
 
     def __init__(self) -> None:
         if not transformers.__version__.startswith("4."):
@@ -41,15 +41,15 @@ class Makers:
         self.generator = _module("generate.sequence_generator").SequenceGenerator
 
 
-class Model:
-    """Call `see` with an image, and then `generate` for each batch of prompts about it."""
+class OfaModel:
+    """Call `set_image` with an image, and then `generate` for each batch of prompts about it."""
 
     def __init__(self, config: dict[str, Any], weights: str) -> None:
-        makers, folder = Makers(), Path(weights).parent
+        library, folder = OfaLibrary(), Path(weights).parent
         self._tokenizer = tokenizer = read_tokenizer(folder)
         with reading(folder / "config.json"):
-            # The makers' code would unpickle whatever file `resnet_model_path` names.
-            model = makers.model(makers.config(**config | {"resnet_model_path": None}))
+            # The authors' code would unpickle whatever file `resnet_model_path` names.
+            model = library.model(library.config(**config | {"resnet_model_path": None}))
         if model.config.vocab_size != len(tokenizer):
             raise InputError(f"{folder} has {model.config.vocab_size:,} tokens, not OFA's {len(tokenizer):,}")
         self._model = load_weights(model, Path(weights), _UNUSED)
@@ -57,10 +57,10 @@ class Model:
         # which alone the beam search reads, is projected on the vocabulary.
         self._resnet, model.encoder.embed_images = model.encoder.embed_images, torch.nn.Identity()
         model.decoder.output_projection.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
-        self._generator = functools.cache(lambda decoding: makers.generator(tokenizer, **json.loads(decoding)))
+        self._generator = functools.cache(lambda decoding: library.generator(tokenizer, **json.loads(decoding)))
 
     @torch.no_grad()
-    def see(self, shape: list[int], data: str) -> None:
+    def set_image(self, shape: list[int], data: str) -> None:
         """Take an image that already has the task's resolution."""
         pixels = torch.from_numpy(unpack(shape, data)).to(self._model.device).permute(2, 0, 1)[None].contiguous()
         self._features = self._resnet((pixels / 255 - 0.5) / 0.5)
@@ -71,7 +71,7 @@ class Model:
         return [self._tokenizer.bos_token_id, *words, *ids, self._tokenizer.eos_token_id]
 
     def generate(self, prompts: list[tuple[str, list[int]]], decoding: dict[str, Any]) -> list[list[int]]:
-        """Each prompt's best output. `decoding` holds arguments of the makers' `SequenceGenerator`."""
+        """Each prompt's best output. `decoding` holds arguments of the authors' `SequenceGenerator`."""
         rows = [torch.tensor(self.encode(*prompt), device=self._model.device) for prompt in prompts]
         batch = {
             "input_ids": torch.nn.utils.rnn.pad_sequence(rows, True, self._tokenizer.pad_token_id),

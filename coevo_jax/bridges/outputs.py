@@ -2,21 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from coevo_jax.tasks.answers import Answer, Detection, Question
+from coevo_jax.support.parent import Child
+from coevo_jax.tasks.answers import Answer, Answers, Detection, Question
 from coevo_jax.tasks.names import mentions
 
 Corners = tuple[float, float, float, float]
 ToBox = Callable[[Sequence[int]], Corners]
-
-
-class Bridge(Protocol):
-    """A `Model` of `coevo_jax.bridges` in its child process."""
-
-    def call(self, method: str, arguments: Mapping[str, Any]) -> Any:
-        """Call one of its methods."""
 
 
 class Group(NamedTuple):
@@ -35,14 +29,17 @@ class Output(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
-    """Which ids are words and which are bins, lowest bin first. `mark` spells a bin as the makers do."""
+    """Which ids are words and which are bins, lowest bin first. `mark` spells a bin as the authors' code does."""
 
     words: range
     bins: range
     end: int
     mark: Callable[[int], str]
 
-    def read(self, ids: Sequence[int], bridge: Bridge) -> Output:
+    def generate(self, bridge: Child, **arguments: Any) -> list[Output]:
+        return [self._read(ids, bridge) for ids in bridge.call("generate", arguments)]
+
+    def _read(self, ids: Sequence[int], bridge: Child) -> Output:
         """Read up to the end token. Any other id shows in the raw text alone."""
         kept = itertools.takewhile(lambda token: token != self.end, ids)
         runs = [list(run) for _, run in itertools.groupby(kept, lambda token: token in self.words)]
@@ -69,8 +66,11 @@ def clipped(corners: Sequence[float], question: Question) -> Corners:
     return left, top, right, bottom
 
 
-def words(output: Output) -> Answer:
-    """A caption, or a region's name."""
+def all_answers(caption: Output, region_name: Output, boxes: Answer, target: Answer, source: Answer) -> Answers:
+    return Answers(ic=_words(caption), od=boxes, rc=_words(region_name), ol_target=target, ol_source=source)
+
+
+def _words(output: Output) -> Answer:
     return Answer(raw=output.raw, text=" ".join(group.words for group in output.groups if group.words))
 
 

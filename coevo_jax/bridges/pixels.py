@@ -12,5 +12,4 @@ def pack(pixels: np.ndarray) -> dict[str, Any]:
 
 
 def unpack(shape: list[int], data: str) -> np.ndarray:
-    """The array that `pack` was given."""
     return np.frombuffer(bytearray(base64.b64decode(data)), np.uint8).reshape(shape)

@@ -1,20 +1,22 @@
 """UnifiedIO-2 as a judge: its prompts and coordinates. The model itself is in `coevo_jax.bridges.unifiedio2_model`."""
 
+import functools
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from coevo_jax.bridges import outputs
-from coevo_jax.bridges.outputs import Bridge, Corners, Output, Vocabulary
+from coevo_jax.bridges.outputs import Corners, Vocabulary
 from coevo_jax.bridges.pixels import pack
+from coevo_jax.support.parent import Child
 from coevo_jax.tasks.answers import Answers, Question
 
 VOCABULARY = Vocabulary(
     words=range(3, 32000), bins=range(32999, 31999, -1), end=1, mark=lambda bin: f"<extra_id_{200 + bin}>"
 )
 
-# The first of each task's prompts in the makers' list, from which their runner would draw at random.
+# The first of each task's prompts in the authors' list, from which their runner would draw at random.
 CAPTION = "Caption this image."
 DETECT = "Find the COCO objects."
 
@@ -26,7 +28,7 @@ _SWAP = [1, 0, 3, 2]  # The model gives y before x.
 class Canvas:
     """Where the original lies on the model's square: the image that it sees is scaled to fit, and centred.
 
-    That image may be the original stretched. The sums are in float32 and rounded down, as the makers' are.
+    That image may be the original stretched. The sums are in float32 and rounded down, as the authors' are.
     """
 
     def __init__(self, width: int, height: int, question: Question) -> None:
@@ -48,33 +50,25 @@ class Canvas:
 
 
 class UnifiedIo2Judge:
-    """Five prompts in three batches, with the lengths and thresholds of the makers' runner.
+    """Five prompts in three batches, with the lengths and thresholds of the authors' runner.
 
     Unlike the runner it suppresses no overlapping box, since that would drop a second label on the same object.
     """
 
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Child) -> None:
         self._bridge = bridge
+        self._generate = functools.partial(VOCABULARY.generate, bridge)
 
     def answer(self, pixels: np.ndarray, question: Question) -> Answers:
-        """All four tasks, and the source query."""
         canvas = Canvas(pixels.shape[1], pixels.shape[0], question)
-        self._bridge.call("see", pack(pixels))
-        caption, name = self._generate([CAPTION, name_region(canvas.region())], 64, None)
-        located = self._generate([locate(question.target), locate(question.source)], 256, 0.3)
-        (detected,) = self._generate([DETECT], 256, 0.5)
-        target, source = outputs.locations(located, canvas.to_box, question, may_decline=True)
-        return Answers(
-            ic=outputs.words(caption),
-            od=outputs.detections(detected, canvas.to_box, question),
-            rc=outputs.words(name),
-            ol_target=target,
-            ol_source=source,
-        )
-
-    def _generate(self, prompts: list[str], max_tokens: int, threshold: float | None) -> list[Output]:
-        rows = self._bridge.call("generate", {"prompts": prompts, "max_tokens": max_tokens, "threshold": threshold})
-        return [VOCABULARY.read(ids, self._bridge) for ids in rows]
+        self._bridge.call("set_image", pack(pixels))
+        caption, name = self._generate(prompts=[CAPTION, name_region(canvas.region())], max_tokens=64, threshold=None)
+        queries = [locate(question.target), locate(question.source)]
+        located = self._generate(prompts=queries, max_tokens=256, threshold=0.3)
+        (detected,) = self._generate(prompts=[DETECT], max_tokens=256, threshold=0.5)
+        boxes = outputs.detections(detected, canvas.to_box, question)
+        places = outputs.locations(located, canvas.to_box, question, may_decline=True)
+        return outputs.all_answers(caption, name, boxes, *places)
 
 
 def locate(name: str) -> str:
@@ -84,5 +78,4 @@ def locate(name: str) -> str:
 
 
 def name_region(bins: Sequence[int]) -> str:
-    """The prompt for a region's category."""
     return f"What is the category of the object at {' '.join(map(VOCABULARY.mark, bins))}?"

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from coevo_jax.data.reading import read_json
 from coevo_jax.data.samples import Box, absolute
-from coevo_jax.data.units import BOXES_CHECKED, Placed, check_units
+from coevo_jax.data.units import BOXES_CHECKED, BoxOnImage, check_units
 from coevo_jax.errors import InputError
 
 MAX_BYTES = 2_000_000_000
@@ -55,7 +55,6 @@ class Photo:
 
     @property
     def path(self) -> str:
-        """Where the annotations say that the image is."""
         return self.file_name or self.coco_url
 
 
@@ -120,7 +119,7 @@ def read_coco(instances_file: Path, captions_file: Path | None) -> Coco:
         if photo.id in instances and not (photo.path and photo.width and photo.height):
             raise InputError(f"{instances_file}: the image with id {photo.id} needs a file_name, a width and a height")
     boxes = (
-        Placed(instance.bbox, repr(photo.path), (photo.width, photo.height))
+        BoxOnImage(instance.bbox, repr(photo.path), (photo.width, photo.height))
         for photo in photos
         for instance in instances.get(photo.id, ())
     )
@@ -143,7 +142,6 @@ class ImageFolder:
         self._uses = collections.Counter(self._find(photo) for photo in photos)
 
     def file(self, photo: Photo) -> Path:
-        """Where the photo's file has to be."""
         path = self._find(photo)
         if self._uses[path] > 1:
             raise InputError(f"{path} would be the file of {self._uses[path]} images with different ids")

@@ -34,7 +34,7 @@ class CsvRow(NamedTuple):
 
     @property
     def where(self) -> str:
-        """Every line that it takes up, for a message."""
+        """The row's line numbers, for a message."""
         return f"line {self.line}" if self.lines == 1 else f"lines {self.line} to {self.line + self.lines - 1}"
 
 

@@ -1,9 +1,8 @@
 """Data sets: a CrossVLAD folder or a CSV file, read into samples."""
 
-import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ from coevo_jax.data.csv_files import CsvFile, CsvRow
 from coevo_jax.data.images import SUFFIXES, image_size
 from coevo_jax.data.reading import field_name, read_json
 from coevo_jax.data.samples import Dataset, Rejected, Sample, absolute, make_sample, sample_id, shown
-from coevo_jax.data.units import BOXES_CHECKED, Placed, check_units
+from coevo_jax.data.units import BOXES_CHECKED, BoxOnImage, check_units
 from coevo_jax.errors import InputError
 
 MAX_LABEL_BYTES = 4_000_000
@@ -28,7 +27,7 @@ def _as_name(image_id: Any) -> Any:
 
 
 def _as_boxes(boxes: Any) -> Any:
-    """One box without the outer brackets is clear enough."""
+    """A single box may be given without the outer brackets."""
     return [boxes] if isinstance(boxes, list) and boxes and not isinstance(boxes[0], list | dict) else boxes
 
 
@@ -49,7 +48,7 @@ def read_dataset(path: Path | str, limit: int | None = None) -> Dataset:
     """The samples of a folder (`images/`, `labels/`) or a CSV file, up to `limit`, and the entries rejected on the way.
 
     An entry's id depends only on it and on those before it, so a limit or added rows change no id.
-    The set's first boxes are checked together whatever the limit, so that a small one hides no wrong units.
+    The units are checked on the set's first boxes whatever the limit, so that a small limit hides no wrong ones.
     """
     if limit is not None and limit < 1:
         raise InputError(f"--limit must be 1 or more, not {limit}")
@@ -78,10 +77,10 @@ def crossvlad_id(image_id: int | str) -> str:
     return name.zfill(12) if name.isdecimal() else name
 
 
-def _first_boxes(entries: Iterable[Sample | Rejected]) -> Iterator[Placed]:
+def _first_boxes(entries: Iterable[Sample | Rejected]) -> Iterator[BoxOnImage]:
     for sample in itertools.islice((entry for entry in entries if isinstance(entry, Sample)), BOXES_CHECKED):
         if size := _size_if_readable(sample.image):
-            yield Placed(sample.box, shown(sample.image.name), size)
+            yield BoxOnImage(sample.box, shown(sample.image.name), size)
 
 
 def _size_if_readable(image: Path) -> tuple[int, int] | None:
@@ -102,25 +101,13 @@ def _check_stated_size(image: Path, width: float | None, height: float | None) -
         )
 
 
-class _Entries:
-    """Gives each entry an id of its own, also where the file system ignores letter case: `a`, `a__2`, `a__3`."""
+class UniqueIds:
+    """Hands out ids that differ even where the file system ignores letter case: `a`, `a__2`, `a__3`."""
 
-    def __init__(self) -> None:
-        self._uses: dict[str, int] = {}
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._uses = {id.casefold(): 1 for id in taken}
 
-    def accept(self, stem: str, where: str, make: Callable[[str], Sample]) -> Sample | Rejected:
-        """What `make` builds under the next free id, or why it cannot."""
-        id = self._claim(stem)
-        try:
-            return make(id)
-        except InputError as error:
-            return _rejected(id, f"{where}: {error}")
-
-    def reject(self, stem: str, reason: str) -> Rejected:
-        """An entry that could not be parsed."""
-        return _rejected(self._claim(stem), reason)
-
-    def _claim(self, stem: str) -> str:
+    def claim(self, stem: str) -> str:
         id, key = stem, stem.casefold()
         while id.casefold() in self._uses:
             self._uses[key] += 1
@@ -148,27 +135,30 @@ def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
                 return found
         return None
 
-    def make(label: _Label, image: str | None, id: str) -> Sample:
-        if image is None:
-            raise InputError(f"{folder / 'images'} has no image {shown(crossvlad_id(label.image_id) + '.jpg')}")
-        source, target = label.source_object_category, label.target_object_category
-        box = label.source_object_boxes[0]
-        sample = make_sample(id, folder / "images" / image, box, source, target, label.caption_label)
-        _check_stated_size(sample.image, label.image_width, label.image_height)
-        return sample
-
-    entries = _Entries()
+    ids = UniqueIds()
     for name in labels:
         path = folder / "labels" / name
         try:
             label = read_json(path, _LABEL, MAX_LABEL_BYTES, _rename_keys)
         except InputError as error:
-            yield entries.reject(sample_id(name), str(error))
+            yield _rejected(ids.claim(sample_id(name)), str(error))
             continue
         image = find(label.image_id)
         expected = label.image_id if label.image_id.lower().endswith(SUFFIXES) else f"{label.image_id}.jpg"
-        stem = crossvlad_id(sample_id(image or expected))
-        yield entries.accept(stem, str(path), functools.partial(make, label, image))
+        id = ids.claim(crossvlad_id(sample_id(image or expected)))
+        try:
+            yield _label_sample(id, label, folder / "images", image)
+        except InputError as error:
+            yield _rejected(id, f"{path}: {error}")
+
+
+def _label_sample(id: str, label: _Label, images: Path, image: str | None) -> Sample:
+    if image is None:
+        raise InputError(f"{images} has no image {shown(crossvlad_id(label.image_id) + '.jpg')}")
+    source, target = label.source_object_category, label.target_object_category
+    sample = make_sample(id, images / image, label.source_object_boxes[0], source, target, label.caption_label)
+    _check_stated_size(sample.image, label.image_width, label.image_height)
+    return sample
 
 
 def _visible(folder: Path, part: str) -> set[str]:
@@ -180,29 +170,29 @@ def _visible(folder: Path, part: str) -> set[str]:
         raise InputError(f"{folder / part} cannot be read: {error.strerror}") from None
 
 
-_key = functools.lru_cache(maxsize=256)(field_name)  # Every label has the same few keys.
-
-
 def _rename_keys(label: dict[str, Any]) -> dict[str, Any]:
-    return {_key(key): value for key, value in label.items()}
+    return {field_name(key): value for key, value in label.items()}
 
 
 def _table_entries(path: Path) -> Iterator[Sample | Rejected]:
     table = CsvFile(path, ("image", *_BOX, "source", "target"), optional=("target_caption", *_SIZE), numeric=_BOX)
-
-    def make(row: CsvRow, image: str, id: str) -> Sample:
-        if row.fault or not image:
-            raise InputError(row.fault or "image is empty")
-        box = [table.number(row, column) for column in _BOX]
-        place = image if image.startswith("~/") else path.parent / image
-        sample = make_sample(id, place, box, row.cells["source"], row.cells["target"], row.cells.get("target_caption"))
-        if not os.path.isfile(sample.image):  # noqa: PTH113  (pathlib raises for a name that is too long)
-            raise InputError(f"there is no image file {shown(image)} (paths count from {path.parent})")
-        _check_stated_size(sample.image, *(table.number(row, name) if row.cells.get(name) else None for name in _SIZE))
-        return sample
-
-    entries = _Entries()
+    ids = UniqueIds()
     for row in table.rows():
         image = row.cells.get("image", "").replace("\\", "/")
-        stem = sample_id(image) if image else f"line-{row.line}"
-        yield entries.accept(stem, f"{path} {row.where}", functools.partial(make, row, image))
+        id = ids.claim(sample_id(image) if image else f"line-{row.line}")
+        try:
+            yield _row_sample(id, table, row, path.parent, image)
+        except InputError as error:
+            yield _rejected(id, f"{path} {row.where}: {error}")
+
+
+def _row_sample(id: str, table: CsvFile, row: CsvRow, folder: Path, image: str) -> Sample:
+    if row.fault or not image:
+        raise InputError(row.fault or "image is empty")
+    box = [table.number(row, column) for column in _BOX]
+    place = image if image.startswith("~/") else folder / image
+    sample = make_sample(id, place, box, row.cells["source"], row.cells["target"], row.cells.get("target_caption"))
+    if not os.path.isfile(sample.image):  # noqa: PTH113  (pathlib raises for a name that is too long)
+        raise InputError(f"there is no image file {shown(image)} (paths count from {folder})")
+    _check_stated_size(sample.image, *(table.number(row, name) if row.cells.get(name) else None for name in _SIZE))
+    return sample

@@ -67,7 +67,7 @@ def save_png(path: Path, pixels: np.ndarray) -> None:
 
 
 def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Pillow's bicubic resize on bytes, which is what the makers' processors use."""
+    """Pillow's bicubic resize on bytes, which is what the reference image processors use."""
     return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC))
 
 
@@ -83,7 +83,7 @@ def _open_image(path: Path | str) -> Iterator[tuple[Image.Image, io.BufferedRead
 
 @contextlib.contextmanager
 def _decoding(name: str) -> Iterator[None]:
-    """Say what went wrong with the image called `name`."""
+    """Turn any error of decoding into an InputError that begins with `name`."""
     try:
         yield
     except InputError as error:

@@ -1,6 +1,7 @@
 """Opening users' files, with a message for each way in which that fails."""
 
 import contextlib
+import functools
 import io
 import json
 import re
@@ -66,6 +67,7 @@ def read_json[Parsed](
         raise InputError(f"{path} is not valid JSON: {error}") from None
 
 
+@functools.lru_cache(maxsize=256)  # Every label of a data set has the same few keys.
 def field_name(text: str) -> str:
     """A column's or key's name as we spell it: " Target Caption" and "targetCaption" are "target_caption"."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))

@@ -59,7 +59,6 @@ class Sample(BaseModel, frozen=True):
 
     @property
     def region(self) -> tuple[float, float, float, float]:
-        """The box's corners."""
         return self.box.corners
 
 
@@ -106,7 +105,6 @@ def clean_names(source: str, target: str) -> tuple[str, str]:
 
 
 def check_box(box: Box, width: int, height: int) -> None:
-    """Refuse a box that leaves the image."""
     if not _make_box(box).fits(width, height):
         right, bottom = Box(*box).corners[2:]
         raise InputError(
@@ -131,7 +129,7 @@ def sample_id(path: Path | str) -> str:
 
 
 def absolute(path: Path | str) -> Path:
-    """The one spelling of a path, so that a run resumes from any working directory."""
+    """The canonical form of a path, so that a run resumes from any working directory."""
     try:
         # Unlike pathlib's, these raise neither for a file called "~a.jpg" nor for a loop of links.
         resolved = os.path.realpath(os.path.expanduser(path))  # noqa: PTH111

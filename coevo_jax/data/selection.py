@@ -2,11 +2,12 @@
 
 import collections
 import difflib
+import json
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from coevo_jax.data.coco import Coco, ImageFolder, Instance, Photo, category_key
 from coevo_jax.data.csv_files import CsvFile
@@ -37,7 +38,6 @@ class Filters:
     """Most annotated objects in the image. The benchmark has such a limit, but its value is not known to us."""
 
     def check(self) -> None:
-        """Refuse values that make no sense."""
         if not 0 <= self.min_area <= self.max_area <= 1:
             raise InputError("--min-area and --max-area are shares of the image from 0 to 1, the smaller one first")
         if self.min_captions < 0:
@@ -55,9 +55,8 @@ class Candidate(NamedTuple):
     objects: list[Instance]
     captions: list[str]
 
-    def label(self) -> dict[str, Any]:
-        """The content of its label file."""
-        return {
+    def label_file(self) -> bytes:
+        label = {
             "image_id": self.photo.id,
             "image_width": self.photo.width,
             "image_height": self.photo.height,
@@ -66,6 +65,7 @@ class Candidate(NamedTuple):
             "source_object_boxes": [self.sources[0].box],
             "captions": self.captions,
         }
+        return (json.dumps(label, indent=1) + "\n").encode()
 
 
 class Selection(NamedTuple):
@@ -162,17 +162,16 @@ def _rules(coco: Coco, filters: Filters) -> dict[str, Callable[[Candidate], bool
     def target_unnamed(candidate: Candidate) -> bool:
         return not any(mentions(caption, *reversed(candidate.pair)) for caption in candidate.captions)
 
-    by_captions: dict[str, Callable[[Candidate], bool]] = {
-        f"source is named in fewer than {filters.min_captions} captions": source_named,
-        "target is named in a caption": target_unnamed,
-    }
-    return {
+    rules: dict[str, Callable[[Candidate], bool]] = {
         "source is not the only one of its category": alone,
         f"box covers less than {filters.min_area * 100:g}% or more than {filters.max_area * 100:g}%": sized,
         **({f"more than {filters.max_objects} objects": uncluttered} if filters.max_objects else {}),
         "target is annotated in the image": target_unannotated,
-        **(by_captions if coco.captions else {}),
     }
+    if coco.captions:
+        rules[f"source is named in fewer than {filters.min_captions} captions"] = source_named
+        rules["target is named in a caption"] = target_unnamed
+    return rules
 
 
 def _check_image(candidate: Candidate, file: Path) -> None:
@@ -183,7 +182,7 @@ def _check_image(candidate: Candidate, file: Path) -> None:
 
 
 def _one_per_photo(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Give each photo to the pair that has the fewest so far, so that no pair is starved by another."""
+    """Give each photo to the pair that has the fewest so far, so that the pairs get even shares."""
     by_photo = collections.defaultdict(list)
     for candidate in candidates:
         by_photo[candidate.photo.id].append(candidate)

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from coevo_jax.data.coco import category_key
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Dataset, Rejected, absolute
 from coevo_jax.errors import InputError
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-_NAMED = 20
+_MOST_NAMED = 20
 
 
 def with_target_pictures(dataset: Dataset, given: str | None, inform: Callable[[str], None]) -> Dataset:
@@ -40,24 +41,20 @@ def with_target_pictures(dataset: Dataset, given: str | None, inform: Callable[[
             left.append(Rejected(id=sample.id, reason=f"there is no picture of its target, {sample.target!r}"))
     if not samples:
         raise InputError("no sample has a picture of its target: give --target-image, a file or a folder of NAME.jpg")
-    for one in left[:_NAMED]:
+    for one in left[:_MOST_NAMED]:
         inform(f"Left out {one.id}: {one.reason}")
-    if len(left) > _NAMED:
-        inform(f"Left out {len(left) - _NAMED:,} more for that reason; the run's inputs.json names them all")
+    if len(left) > _MOST_NAMED:
+        inform(f"Left out {len(left) - _MOST_NAMED:,} more for that reason; the run's inputs.json names them all")
     return Dataset(samples=samples, rejected=[*dataset.rejected, *left], limit=dataset.limit)
 
 
 def _by_name(folder: Path, wanted: set[str]) -> dict[str, Path]:
     """Letter case does not count, and an underscore or a hyphen may stand for a space."""
-
-    def plain(name: str) -> str:
-        return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
-
     files: dict[str, list[Path]] = {}
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() in _SUFFIXES:
-            files.setdefault(plain(path.stem), []).append(path)
-    found = {name: files[plain(name)] for name in wanted if plain(name) in files}
+            files.setdefault(category_key(path.stem.casefold()), []).append(path)
+    found = {name: paths for name in wanted if (paths := files.get(category_key(name.casefold())))}
     for name, paths in found.items():
         if len(paths) > 1:
             raise InputError(

@@ -1,6 +1,6 @@
-"""Telling from many boxes at once that they are not x, y, width, height in pixels.
+"""Noticing that a data set's boxes are not x, y, width, height in pixels.
 
-Two corners or a centre often make a box that fits its image too, and covers the wrong pixels. Only the set shows it.
+One box given as two corners or a centre often still fits its image, so only many boxes together show the mistake.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,22 +18,20 @@ _OTHER_FORMS: dict[str, Callable[[float, float, float, float], Box]] = {
 }
 
 
-class Placed(NamedTuple):
-    """A box, with its image's name and size."""
-
+class BoxOnImage(NamedTuple):
     box: Box
     image: str
     size: tuple[int, int]
 
 
-def check_units(boxes: Iterable[Placed], where: str) -> None:
+def check_units(boxes: Iterable[BoxOnImage], where: str) -> None:
     """Refuse a set whose boxes are in another form. One bad box is never enough, however often it is repeated."""
     different = list({(one.box, one.size): one for one in boxes}.values())
     if cause := _outside(different) or _percent(different):
         raise InputError(f"{where}: {cause}. Give each box as x, y, width, height in pixels from the image's top left")
 
 
-def _outside(boxes: list[Placed]) -> str | None:
+def _outside(boxes: list[BoxOnImage]) -> str | None:
     outside = [one for one in boxes if not one.box.fits(*one.size)]
     if len({one.box for one in outside}) < 2 or len(outside) < len(boxes) / 5:
         return None
@@ -49,7 +47,7 @@ def _outside(boxes: list[Placed]) -> str | None:
     return None
 
 
-def _percent(boxes: list[Placed]) -> str | None:
+def _percent(boxes: list[BoxOnImage]) -> str | None:
     on_large_images = {one.box for one in boxes if max(one.size) >= 300}
     if len(on_large_images) >= 5 and all(max(one.box) < 101 for one in boxes):
         return f"none of {len(boxes)} boxes checked has a number above 100. They look like percent or fractions"

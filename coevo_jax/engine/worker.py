@@ -16,7 +16,7 @@ import numpy as np
 
 from coevo_jax import methods
 from coevo_jax.data.images import load_image
-from coevo_jax.data.samples import Sample, check_box
+from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, scheduler
 from coevo_jax.engine.cache import use_compilation_cache
 from coevo_jax.engine.executor import Executor
@@ -29,7 +29,7 @@ from coevo_jax.models.weight_cache import read_tokenizer
 from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.kills import Marks
-from coevo_jax.runs.records import Original, Record, RunInfo, Status
+from coevo_jax.runs.records import Record, RunInfo, Status, load_original
 from coevo_jax.search import checks
 from coevo_jax.settings import Settings
 from coevo_jax.support.child import emit, tell, when_orphaned
@@ -169,9 +169,7 @@ class Worker:
         """A fault of the sample is recorded. Any other, such as a full disk or a lost device, stops the run."""
         original = None
         try:
-            pixels = load_image(sample.image)
-            check_box(sample.box, pixels.shape[1], pixels.shape[0])
-            original = Original.of(sample.image, pixels.shape[1], pixels.shape[0])
+            original, pixels = load_original(sample)
             changed, log = yield from search_sample(
                 executor, sample, pixels, lambda turns, best: emit(id=sample.id, turns=turns, best=best)
             )

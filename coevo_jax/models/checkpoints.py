@@ -1,6 +1,5 @@
 """From a model's name, hub id or folder to its files on this machine."""
 
-import contextlib
 import dataclasses
 import difflib
 import hashlib
@@ -10,13 +9,14 @@ from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 
+import huggingface_hub
+
 from coevo_jax.errors import InputError
 from coevo_jax.models import pretrained
 from coevo_jax.models.family import Family
-from coevo_jax.models.pretrained import weight_file
 from coevo_jax.models.registry import FAMILIES, NAMED
 from coevo_jax.runs.records import ModelInfo
-from coevo_jax.support.files import cache_dir, file_hash, user_path, write_text
+from coevo_jax.support.files import file_hash, user_path
 
 Accept = Callable[[Family], None]
 
@@ -58,11 +58,9 @@ def resolve(model: str, revision: str | None = None, accept: Accept = _require_s
     name, equals, place = (part.strip() for part in model.partition("="))
     if (name := name.lower()) in NAMED:
         accept(NAMED[name])
-        return (
-            _standing_for(name, place, revision)
-            if equals
-            else _from_hub(NAMED[name].checkpoints[name], revision, accept)
-        )
+        if equals:
+            return _folder_under_name(name, place, revision)
+        return _from_hub(NAMED[name].checkpoints[name], revision, accept)
     path = user_path(model)
     if model and path.is_dir():
         return _from_folder(path.resolve(), revision, accept)
@@ -92,7 +90,7 @@ def _family(folder: Path, source: str) -> Family:
     return family
 
 
-def _standing_for(name: str, place: str, revision: str | None) -> Checkpoint:
+def _folder_under_name(name: str, place: str, revision: str | None) -> Checkpoint:
     """A folder's model under a known name, such as a copy that was downloaded on another machine."""
 
     def accept(family: Family) -> None:
@@ -108,8 +106,9 @@ def _from_folder(folder: Path, revision: str | None, accept: Accept) -> Checkpoi
     pretrained.require_complete(folder, _family_of(folder), str(folder))
     accept(family := _family(folder, str(folder)))
     hashes = {name: file_hash(folder / name) for name in pretrained.small_files(folder)}
-    hashes["weights"] = _remembered_hash(weights := weight_file(folder))
-    hashes |= {str(shard.relative_to(folder)): _remembered_hash(shard) for shard in pretrained.shards(weights)}
+    hashes["weights"] = file_hash(weights := pretrained.weight_file(folder), remember=True)
+    for shard in pretrained.shards(weights):
+        hashes[str(shard.relative_to(folder))] = file_hash(shard, remember=True)
     digest = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:40]
     if revision not in (None, digest):
         raise InputError(
@@ -119,24 +118,8 @@ def _from_folder(folder: Path, revision: str | None, accept: Accept) -> Checkpoi
     return Checkpoint(folder.name, family, folder, str(folder), digest)
 
 
-def _remembered_hash(path: Path) -> str:
-    """Read a large file once. Any write changes its ctime, which no copying tool can set back."""
-    stat = path.stat()
-    identity = (str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    note = cache_dir() / "digests" / hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    with contextlib.suppress(OSError, ValueError):
-        if re.fullmatch("[0-9a-f]{64}", digest := note.read_text()):
-            return digest
-    digest = file_hash(path)
-    with contextlib.suppress(OSError):  # A read-only cache only costs time.
-        write_text(note, digest)
-    return digest
-
-
 def cached_snapshot(repo: str, revision: str | None) -> Path | None:
     """The folder of a hub model that is already downloaded whole."""
-    import huggingface_hub
-
     config = huggingface_hub.try_to_load_from_cache(repo, "config.json", revision=revision)
     folder = Path(config).parent if isinstance(config, str) else None
     return folder if folder and not pretrained.lacking(folder, _family_of(folder)) else None
@@ -159,7 +142,8 @@ def _download(repo: str, revision: str | None, accept: Accept) -> Path:
     """Fetch one commit's files, the weights last: a snapshot that has them is then complete."""
     if not (config := _fetch(repo, "config.json", revision) or _fetch(repo, pretrained.ADAPTER_FILES[0], revision)):
         raise InputError(
-            f"{repo} has no config.json, or the hub's mirror does not hold it. Give {_KINDS}, or {_by_hand(repo)}"
+            f"{repo} has no config.json, or the hub's mirror does not hold it. "
+            f"Give {_KINDS}, or {_offline_advice(repo)}"
         )
     folder = config.parent
     pretrained.refuse_adapter(folder, repo)
@@ -177,8 +161,7 @@ def _download(repo: str, revision: str | None, accept: Accept) -> Path:
 
 def _fetch(repo: str, name: str, revision: str | None) -> Path | None:
     """Download one file, if the model has it."""
-    import huggingface_hub
-    from huggingface_hub import errors
+    from huggingface_hub import errors  # Slow to import, unlike the package itself.
 
     try:
         return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision))
@@ -204,9 +187,9 @@ def _download_failure(repo: str, revision: str | None, error: Exception) -> str:
     cause = str(error.__cause__ or error).strip().partition("\n")[0][:300] or type(error).__name__
     return (
         f"cannot download {repo} ({cause}). "
-        f"Check the connection, the free disk space and HF_HUB_OFFLINE, or {_by_hand(repo)}"
+        f"Check the connection, the free disk space and HF_HUB_OFFLINE, or {_offline_advice(repo)}"
     )
 
 
-def _by_hand(repo: str) -> str:
+def _offline_advice(repo: str) -> str:
     return f"run `hf download {repo} --local-dir DIR` on another machine and give that folder in place of the name"

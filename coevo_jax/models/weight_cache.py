@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import hashlib
 import json
 import os
 import tempfile
@@ -18,7 +17,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.models.registry import FAMILIES
 from coevo_jax.models.tokens import NameTokenizer
-from coevo_jax.support.files import cache_dir, write_text
+from coevo_jax.support.files import cache_dir, read_memo, write_memo, write_text
 from coevo_jax.support.locks import locked
 from coevo_jax.support.parent import Child
 
@@ -45,8 +44,6 @@ class Manifest(BaseModel):
 
 
 class DamagedError(InputError):
-    """Converted weights that cannot be read."""
-
     def __init__(self, folder: Path | str) -> None:
         super().__init__(f"the converted weights in {folder} are damaged: delete that folder to convert again")
 
@@ -60,7 +57,6 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """The description of a converted checkpoint."""
     try:
         manifest = Manifest.model_validate_json((folder / "model.json").read_bytes())
     except (OSError, ValueError):
@@ -71,7 +67,6 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def read_tokenizer(folder: Path) -> NameTokenizer:
-    """The tokenizer of a converted checkpoint."""
     manifest = read_manifest(folder)
     return NameTokenizer(folder / "tokenizer.json", FAMILIES[manifest.family], manifest.config)
 
@@ -106,7 +101,7 @@ def ensure_converted(checkpoint: Checkpoint, inform: Callable[[str], None] = lam
 
 @functools.cache
 def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """One that lasts until this process ends."""
+    """It is deleted when this process ends."""
     folder = tempfile.TemporaryDirectory(prefix="coevo_jax-")
     atexit.register(folder.cleanup)
     return folder
@@ -131,7 +126,7 @@ def _own_manifest(folder: Path, checkpoint: Checkpoint) -> Manifest | None:
 
 
 def _intact(folder: Path, manifest: Manifest) -> bool:
-    """Whether it has checksums, and they hold."""
+    """Whether the manifest has checksums, and the files match them."""
     try:
         return _checksums(folder, {"model.json", *manifest.checksums}) == manifest.checksums
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
@@ -141,15 +136,12 @@ def _intact(folder: Path, manifest: Manifest) -> bool:
 def _matches_source(folder: Path, checkpoint: Checkpoint, inform: Callable[[str], None]) -> bool:
     """Compare weights that have no checksums with their checkpoint. The cache remembers the bytes that passed."""
     content = json.dumps(_checksums(folder, _files(folder)))
-    note = cache_dir() / "digests" / hashlib.sha256(content.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        if note.is_file():
-            return True
+    if read_memo(content):
+        return True
     inform(f"Comparing the converted weights in {folder} with {checkpoint.name}, because they have no checksums")
     if not _ask_converter(checkpoint, "matches", folder):
         return False
-    with contextlib.suppress(OSError):  # A read-only cache only costs time.
-        write_text(note, content)
+    write_memo(content, content)
     return True
 
 
@@ -158,7 +150,7 @@ def _files(folder: Path) -> list[str]:
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """The bytes are read each time, since a crash or a failing disk changes them without changing a file's dates.
+    """Unlike `file_hash` this reads the bytes each time, since a failing disk changes them but not a file's dates.
 
     CRC-32 is enough against accidents, and keeps up with the disk.
     """

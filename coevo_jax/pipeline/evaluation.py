@@ -86,7 +86,7 @@ def evaluate_images(
 
 
 def _own_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
-    """The searched model. Another tool's images and a user's encoder have none: there, the judges so far."""
+    """The searched model or, for another tool's images and a user's encoder, the models that have judged so far."""
     searched = folder.info.model
     loadable = searched and searched.revision != folder.info.method_code
     models = [searched] if searched and loadable else dict.fromkeys(folder.info.judges.values())

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from coevo_jax.data.images import SUFFIXES, image_size, load_image
-from coevo_jax.data.samples import Sample, check_box, sample_id
+from coevo_jax.data.samples import Sample, sample_id
 from coevo_jax.errors import InputError
 from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.records import Original, Record
+from coevo_jax.runs.records import Record, load_original
 from coevo_jax.settings import grey_levels
 from coevo_jax.support.files import file_hash, hash_if_readable, write_text
 from coevo_jax.support.progress import Meter
@@ -52,7 +52,7 @@ def match(images: Path, samples: Sequence[Sample]) -> dict[str, Path]:
 
 
 def import_images(folder: RunFolder, images: Path, settings: dict[str, Any], *, quiet: bool = False) -> None:
-    """Give each sample a record, from its file in `images`, and hold every image against the budget in `settings`.
+    """Give each sample a record, from its file in `images`, and check every image against the budget in `settings`.
 
     The caller holds the folder's lock.
     """
@@ -80,9 +80,7 @@ def _require_same_file(folder: RunFolder, sample: Sample, file: Path | None) -> 
 
 def _import(folder: RunFolder, sample: Sample, file: Path | None) -> Record:
     try:
-        pixels = load_image(sample.image)
-        original = Original.of(sample.image, pixels.shape[1], pixels.shape[0])
-        check_box(sample.box, original.width, original.height)
+        original, pixels = load_original(sample)
     except InputError as error:
         return Record(sample=sample, status="unreadable", reason=str(error))
     try:
@@ -110,7 +108,7 @@ def _within_limits(folder: RunFolder, record: Record) -> Record:
             f"its image differs outside the box, by up to {audit.largest_change_outside} grey levels. "
             "If that is allowed, add --region whole"
         )
-    # A judge that met it as a failed attack has not seen the image.
+    # A verdict that was stored while the sample counted as failed has no answers about the changed image.
     verdicts = {key: verdict for key, verdict in record.verdicts.items() if reason or verdict.changed}
     return record.model_copy(update={"status": "failed" if reason else "done", "reason": reason, "verdicts": verdicts})
 

@@ -24,7 +24,7 @@ _CRASHES_IN_A_ROW = 3
 
 
 def check_defences(specs: OneOrMore) -> list[str]:
-    """Each defence in its one spelling."""
+    """The defences in their canonical spelling."""
     return [check(spec) for spec in _listed(specs)]
 
 
@@ -135,9 +135,7 @@ def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, s
     if fault := verify_image(folder, record):
         raise InputError(f"{fault}. The command that made the run makes it again")
     width, height = image_size(sample.image)
-    question = Question(
-        source=sample.source, target=sample.target, region=sample.box.corners, width=width, height=height
-    )
+    question = Question(source=sample.source, target=sample.target, region=sample.region, width=width, height=height)
     # A blur or a JPEG block is so many pixels wide, so both images meet the defence at the changed one's size.
     size = image_size(saved) if record.status == "done" else None
     for key, defence in keys.items():

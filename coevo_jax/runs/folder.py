@@ -36,7 +36,7 @@ class RunFolder:
 
     @property
     def dataset(self) -> Dataset:
-        """The samples, with their photographs where they were last seen."""
+        """The samples, with the last known paths of their photographs."""
         return self._dataset
 
     @dataset.setter
@@ -51,7 +51,7 @@ class RunFolder:
         return sample
 
     def has_results(self) -> bool:
-        """Whether any sample has its changed image. Until then the run is bound to no settings."""
+        """Whether any sample has its changed image. Until then the run may take other settings."""
         return any(record.audit for record in self.records())
 
     def require_same(self, info: RunInfo) -> None:
@@ -101,7 +101,6 @@ class RunFolder:
         return self.path / "originals" / f"{sample_id}.png"
 
     def image_path(self, sample_id: str) -> Path:
-        """The changed image."""
         return self.path / "adv_images" / f"{sample_id}.png"
 
     def thumbnail_path(self, sample_id: str) -> Path:
@@ -109,7 +108,6 @@ class RunFolder:
         return self.path / "thumbnails" / f"{sample_id}.jpg"
 
     def record_path(self, sample_id: str) -> Path:
-        """The sample's record."""
         return self.path / "samples" / f"{sample_id}.json"
 
     def pending(self) -> list[Sample]:
@@ -131,16 +129,14 @@ class RunFolder:
         write_text(self.record_path(record.sample.id), record.model_dump_json())
 
     def save_dataset(self) -> None:
-        """Store `dataset`."""
         write_text(self.path / "inputs.json", self.dataset.model_dump_json())
 
     def save_info(self) -> None:
-        """Store `info`."""
         write_text(self.path / "run.json", self.info.model_dump_json(indent=2))
 
 
 def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
-    """How settings differ from a run's. An option that its release lacked has its default; --passes is in `steps`."""
+    """How settings differ from a run's. Options that the run lacks count as defaults, and `steps` covers --passes."""
     stored = dataclasses.asdict(Settings()) | stored
     return [
         f"{option(name)} was {stored.get(name)}, now {value}"

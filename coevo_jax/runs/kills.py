@@ -1,7 +1,7 @@
 """Finding the sample that gets the search killed for lack of memory.
 
 Such a kill leaves no time to write anything, so each sample is marked before its search and the mark is removed
-afterwards. A process that stops for any other reason removes its marks. Those that remain count kills.
+afterwards. A process that stops for any other reason removes its marks. So each mark that remains is one kill.
 """
 
 import contextlib
@@ -17,20 +17,19 @@ from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Original, Record
 from coevo_jax.support.memory import host_limit
 
-_KILLS_TO_PASS_OVER = 2  # The first may be chance, or the fault of another sample in the batch.
+_KILLS_TO_SKIP = 2  # The first may be chance, or the fault of another sample in the batch.
 
 
 class Marks:
     """The marks of one start of the search: empty files called `started/<id>.<token>`.
 
-    A token begins with the job's memory, since a kill says nothing about a job that has more.
+    A token begins with the job's memory limit, since a job with more memory may survive the same sample.
     """
 
     def __init__(self, run: Path, token: str | None = None) -> None:
         self._place, self.token = run / "started", token or f"{host_limit()}-{uuid.uuid4().hex}"
 
     def add(self, sample: Sample) -> None:
-        """Note that the sample's search begins."""
         self._place.mkdir(exist_ok=True)
         (self._place / f"{sample.id}.{self.token}").touch()
 
@@ -50,7 +49,6 @@ class Marks:
                 mark.unlink(missing_ok=True)
 
     def clear(self) -> None:
-        """Remove all marks of all samples."""
         shutil.rmtree(self._place, ignore_errors=True)
 
     def withdraw(self) -> None:
@@ -69,7 +67,7 @@ def skip_killed_samples(folder: RunFolder) -> list[Record]:
     marks, limit, records = Marks(folder.path), host_limit(), []
     kills = marks.kills()
     for sample in folder.dataset.samples:
-        if kills[sample.id] >= _KILLS_TO_PASS_OVER and not folder.record_path(sample.id).exists():
+        if kills[sample.id] >= _KILLS_TO_SKIP and not folder.record_path(sample.id).exists():
             reason = (
                 f"its search was killed twice, most likely for lack of memory ({limit / 1e9:.1f} GB). It is passed "
                 "over until the job has more memory, the sample changes, or you delete its record"

@@ -1,15 +1,19 @@
 """Recognising a run's samples in a data set that may have been moved, renamed, reordered or extended."""
 
-import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from coevo_jax.data.datasets import UniqueIds
 from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record
 from coevo_jax.support.files import hash_if_readable
+
+_LABELS = ("box", "source", "target", "target_caption")
+_labels = operator.attrgetter(*_LABELS)
 
 
 def merged(folder: RunFolder, given: Dataset) -> Dataset:
@@ -32,9 +36,9 @@ def merged(folder: RunFolder, given: Dataset) -> Dataset:
             f"{folder.path} holds another run ({_difference(lacking, new)}). "
             "Give all the samples that it has finished, and any more, or choose another --out"
         )
-    taken, samples = {id.casefold() for id in (*found, *waiting)}, list(waiting.values())
+    ids, samples = UniqueIds([*found, *waiting]), list(waiting.values())
     for sample in given.samples:
-        id = stored_ids.get(sample.id) or _claim(sample.id, taken)
+        id = stored_ids.get(sample.id) or ids.claim(sample.id)
         samples.append(sample if id == sample.id else sample.model_copy(update={"id": id}))
     places = {sample.id: place for place, sample in enumerate(folder.dataset.samples)}
     samples.sort(key=lambda sample: places.get(sample.id, len(places)))
@@ -54,7 +58,7 @@ def relocate(folder: RunFolder, given: Dataset) -> None:
     folder.dataset = Dataset(samples=samples, rejected=folder.dataset.rejected)
 
 
-def is_of(record: Record, sample: Sample) -> bool:
+def was_made_for(record: Record, sample: Sample) -> bool:
     """Whether the record was made for this box, these names and these very pictures, wherever they now are."""
     if not record.original or _labels(record.sample) != _labels(sample):
         return False
@@ -63,36 +67,25 @@ def is_of(record: Record, sample: Sample) -> bool:
     return hash_if_readable(sample.image) == record.original.sha256
 
 
-def _labels(sample: Sample) -> tuple[Any, ...]:
-    return sample.box, sample.source, sample.target, sample.target_caption
-
-
 def _match(records: Mapping[str, Record], samples: Sequence[Sample]) -> dict[str, str]:
     """The stored id of each given sample that has a record, by its given id. Equal samples pair up by id first."""
-    stored_ids = {one.id: one.id for one in samples if one.id in records and is_of(records[one.id], one)}
+    stored_ids = {one.id: one.id for one in samples if one.id in records and was_made_for(records[one.id], one)}
     unmatched: dict[Any, list[Record]] = defaultdict(list)
     for id, record in records.items():
         if id not in stored_ids and record.original:
             unmatched[_labels(record.sample), record.original.sha256].append(record)
     for sample in samples if unmatched else ():
         equal = [] if sample.id in stored_ids else unmatched[_labels(sample), hash_if_readable(sample.image)]
-        if equal and is_of(equal[0], sample):
+        if equal and was_made_for(equal[0], sample):
             stored_ids[sample.id] = equal.pop(0).sample.id
     return stored_ids
-
-
-def _claim(wanted: str, taken: set[str]) -> str:
-    numbered = (f"{wanted}__{number}" for number in itertools.count(2))
-    id = next(id for id in itertools.chain([wanted], numbered) if id.casefold() not in taken)
-    taken.add(id.casefold())
-    return id
 
 
 def _difference(lacking: Sequence[Record], new: Mapping[str, Sample]) -> str:
     old = lacking[0].sample
     if (now := new.get(old.id)) is None:
         return f"this list lacks {len(lacking):,} of its finished samples, such as {old.id}"
-    for name in ("box", "source", "target", "target_caption"):
+    for name in _LABELS:
         if getattr(old, name) != getattr(now, name):
             return f"sample {old.id}: {name} was {getattr(old, name)}, now {getattr(now, name)}"
     same_photograph = lacking[0].original and hash_if_readable(now.image) == lacking[0].original.sha256

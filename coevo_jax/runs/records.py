@@ -5,10 +5,12 @@ import platform
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, model_validator
 
 from coevo_jax import __version__
-from coevo_jax.data.samples import Sample
+from coevo_jax.data.images import load_image
+from coevo_jax.data.samples import Sample, check_box
 from coevo_jax.support.files import file_hash
 from coevo_jax.tasks.answers import Verdict
 
@@ -59,8 +61,15 @@ class Original(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, path: Path, width: int, height: int) -> Self:
-        """Hash the file."""
         return cls(sha256=file_hash(path), width=width, height=height)
+
+
+def load_original(sample: Sample) -> tuple[Original, np.ndarray]:
+    """The sample's photograph, or an InputError if it cannot be read or does not hold the box."""
+    pixels = load_image(sample.image)
+    height, width = pixels.shape[:2]
+    check_box(sample.box, width, height)
+    return Original.of(sample.image, width, height), pixels
 
 
 class SavedImage(BaseModel, frozen=True):
@@ -72,13 +81,12 @@ class SavedImage(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        """Hash the file."""
         status = path.stat()
         return cls(sha256=file_hash(path), size=status.st_size, modified_ns=status.st_mtime_ns)
 
 
 class Attempt(BaseModel, frozen=True):
-    """A search that stops early, at one budget in grey levels. `held`: its margins held for the rounded image."""
+    """One search at a budget of `levels` grey levels. `held` says whether the rounded image met all margins."""
 
     levels: float
     passes: int
@@ -120,7 +128,7 @@ class Record(BaseModel):
     are left out of the rates: the photograph or box of an `unreadable` one is at fault, and a `skipped` one is sound
     but beyond the protocol, the model or the memory.
     `verdicts` is keyed by the judge's name, followed by `+` and the defence where there is one.
-    `target_sha256` is the hash of the target's picture, and `killed_with_bytes` the memory that the search outgrew.
+    `target_sha256` is the hash of the target's picture, and `killed_with_bytes` the memory of the job that was killed.
     """
 
     sample: Sample

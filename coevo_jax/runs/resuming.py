@@ -11,7 +11,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.runs.audit import audit
 from coevo_jax.runs.folder import RunFolder, check_available, lock
 from coevo_jax.runs.kills import Marks, would_be_killed
-from coevo_jax.runs.matching import is_of, merged
+from coevo_jax.runs.matching import merged, was_made_for
 from coevo_jax.runs.records import Record, RunInfo, SavedImage
 from coevo_jax.support.files import hash_if_readable, write_text
 from coevo_jax.support.logs import note
@@ -37,7 +37,7 @@ def start(path: Path, info: RunInfo, dataset: Dataset) -> Iterator[RunFolder]:
             dataset = merged(folder, dataset)
         samples = {sample.id: sample for sample in dataset.samples}
         for record in folder.records():
-            if not (has_results and _stands(folder, record, samples.get(record.sample.id))):
+            if not (has_results and _is_kept(folder, record, samples.get(record.sample.id))):
                 folder.record_path(record.sample.id).unlink()
         if not has_results:  # Then nothing depends on the earlier settings, or on the hardware that they met.
             if (folder.info.settings, folder.info.model) != (info.settings, info.model):
@@ -51,7 +51,7 @@ def start(path: Path, info: RunInfo, dataset: Dataset) -> Iterator[RunFolder]:
 
 
 def verify_image(folder: RunFolder, record: Record) -> str | None:
-    """As `RunFolder.image_fault`, but a record without its PNG's hash is held against its audit, and then gets one."""
+    """As `RunFolder.image_fault`, but a PNG without a stored hash is checked against its audit, and then hashed."""
     if (fault := folder.image_fault(record)) or record.saved or not (record.audit and record.original):
         return fault
     if hash_if_readable(record.sample.image) != record.original.sha256:
@@ -68,12 +68,12 @@ def verify_image(folder: RunFolder, record: Record) -> str | None:
     return None
 
 
-def _stands(folder: RunFolder, record: Record, sample: Sample | None) -> bool:
+def _is_kept(folder: RunFolder, record: Record, sample: Sample | None) -> bool:
     """Whether the record is kept. A sample without an image gets another try, unless it would be killed again."""
     if sample is None:
         return False
     if record.killed_with_bytes:
-        return would_be_killed(record.killed_with_bytes) and is_of(record, sample)
+        return would_be_killed(record.killed_with_bytes) and was_made_for(record, sample)
     if not record.audit:
         return False
     record.sample = sample

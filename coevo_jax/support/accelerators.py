@@ -9,7 +9,6 @@ _RECIPES = 'docs/install.md has a recipe for each CUDA, such as `pip install ".[
 
 
 def has_gpu() -> bool:
-    """Whether the machine has an NVIDIA card with its driver."""
     return any(Path(file).exists() for file in _DEVICE_FILES)
 
 
@@ -40,7 +39,7 @@ def unused_by_jax() -> str | None:
 
 
 def unused_by_torch(cuda: str | None) -> str | None:
-    """The same for a judge, whose PyTorch is built for this version of CUDA."""
+    """As `unused_by_jax`, for a judge whose PyTorch is built for this version of CUDA."""
     cause = f"is built for CUDA {cuda}, which the driver may be too old for" if cuda else "is built without CUDA"
     return _unused("judge", f"its PyTorch {cause}; {_RECIPES}")
 

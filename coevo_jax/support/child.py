@@ -32,7 +32,7 @@ def emit(**event: Any) -> None:
 
 
 def tell(note: str | None) -> None:
-    """Have the parent show the user a line, if there is one and this is a child."""
+    """Have the parent show the user a line, unless it is None or this is no child process."""
     if note and _replies:
         _send({"note": note})
 

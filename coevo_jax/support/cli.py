@@ -42,13 +42,12 @@ def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | No
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
         status = command(tyro.cli(arguments, args=argv, config=config))
-    except InputError as error:
-        status = _report(f"error: {error}", BAD_INPUT)
-    except (ChildError, OSError) as error:
-        status = _report(f"error: {error}", FAILED)
+    except (InputError, ChildError, OSError) as error:
+        status = BAD_INPUT if isinstance(error, InputError) else FAILED
+        print(f"error: {error}", file=sys.stderr)
     except KeyboardInterrupt as stop:
         status = TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
-        _report("interrupted; finished samples are kept, and the same command goes on", status)
+        print("interrupted; finished samples are kept, and the same command goes on", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, before)
     sys.exit(status)
@@ -57,8 +56,3 @@ def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | No
 def _terminate(*arguments: object) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not cut the cleaning up short.
     raise Terminated
-
-
-def _report(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
-    return status

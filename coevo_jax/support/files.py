@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
+import re
 import stat
 import uuid
 from collections.abc import Iterator
@@ -36,12 +38,19 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def file_hash(path: Path) -> str:
-    """A file's SHA-256. One that has not changed is read only once."""
+def file_hash(path: Path, *, remember: bool = False) -> str:
+    """A file's SHA-256. An unchanged file is read once by each process, or with `remember` once by all of them."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise OSError(f"{path} is not a file")
-    return _hash(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    # Any write changes the ctime, which no copying tool can set back.
+    identity = json.dumps((str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    if remember and re.fullmatch("[0-9a-f]{64}", digest := read_memo(identity)):
+        return digest
+    digest = _hash(path, identity)
+    if remember:
+        write_memo(identity, digest)
+    return digest
 
 
 def hash_if_readable(path: Path) -> str | None:
@@ -53,7 +62,7 @@ def hash_if_readable(path: Path) -> str | None:
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def _hash(path: Path, identity: tuple[int, ...]) -> str:
+def _hash(path: Path, identity: str) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -61,6 +70,23 @@ def _hash(path: Path, identity: tuple[int, ...]) -> str:
 def cache_dir() -> Path:
     """Where converted weights, compiled programs and OFA's Python are kept."""
     return Path(os.environ.get("COEVO_CACHE") or platformdirs.user_cache_dir("coevo_jax")).expanduser()
+
+
+def read_memo(key: str) -> str:
+    """What `write_memo` has kept in the cache under `key`, or an empty string."""
+    try:
+        return _memo_path(key).read_text()
+    except (OSError, ValueError):
+        return ""
+
+
+def write_memo(key: str, text: str) -> None:
+    with contextlib.suppress(OSError):  # A read-only cache only costs time.
+        write_text(_memo_path(key), text)
+
+
+def _memo_path(key: str) -> Path:
+    return cache_dir() / "digests" / hashlib.sha256(key.encode()).hexdigest()
 
 
 def user_path(text: str) -> Path:

@@ -13,7 +13,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Log:
-    """Takes text from any thread. What comes before there is a file for it, such as a conversion's, is held back."""
+    """Takes text from any thread. Text is held in memory until `keep_in` names the file to append it to."""
 
     def __init__(self, *, quiet: bool = False, verbose: bool = False) -> None:
         self.quiet, self.verbose = quiet, verbose
@@ -22,7 +22,6 @@ class Log:
         self._lock = threading.Lock()
 
     def keep_in(self, path: Path) -> None:
-        """Append to this file from now on."""
         self.path = path
         self._store("")
 
@@ -31,7 +30,6 @@ class Log:
         self._store(f"--- {datetime.datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}: {title}\n")
 
     def write(self, text: str) -> None:
-        """Keep what a child printed."""
         self._store(text)
         if self.verbose:
             print(harmless(text), end="", file=sys.stderr, flush=True)
@@ -71,7 +69,6 @@ def current() -> Log:
 
 
 def note(line: str) -> None:
-    """Tell the user through the current log."""
     current().note(line)
 
 

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Self, cast
+from typing import IO, Any, cast
 
 from coevo_jax.errors import CallError, ChildError, InputError, KilledError, Terminated
 from coevo_jax.support import logs
@@ -20,7 +20,7 @@ from coevo_jax.support.child import GREETING
 _SERVE = "from coevo_jax.support.child import serve; serve()"
 # The child imports what the parent would, wherever the parent found it.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; {_SERVE}"
-# Another Python keeps its own libraries. It is lent this package's folder, not the one around it or the working one.
+# Another Python keeps its own libraries. It sees this package's folder, but not its parent or the working folder.
 _FOREIGN_BOOTSTRAP = (
     "import sys; sys.path[:] = [*sys.argv[2:], *filter(None, sys.path)]; "
     f"package = sys.modules['coevo_jax'] = type(sys)('coevo_jax'); package.__path__ = sys.argv[1:2]; {_SERVE}"
@@ -30,7 +30,7 @@ _LAST_LINES = 20
 _LINE_LENGTH = 500
 
 
-class Child:
+class Child(contextlib.AbstractContextManager["Child"]):
     """An instance of the class `target` (`MODULE:NAME`) that lives in a process of its own. Use it in `with`.
 
     Args:
@@ -88,7 +88,7 @@ class Child:
         on_event: Callable[[dict[str, Any]], None] = lambda event: None,
     ) -> Any:
         """Call a method and return its result. What it passes to `emit` on the way goes to `on_event`."""
-        # A hung child may not even read, and the wait for that must end too.
+        # Sent from a thread, so that the timeout also covers a child that is too hung to read.
         _in_background(self._send, json.dumps({"method": method, "arguments": arguments or {}}) + "\n")
         while "result" not in (reply := self._receive()):
             if "event" in reply:
@@ -111,9 +111,6 @@ class Child:
         self._log_reader.join(timeout=2)
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

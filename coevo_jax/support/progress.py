@@ -13,7 +13,6 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def inform(line: str, quiet: bool = False) -> None:
-    """Tell the user what is going on."""
     if not quiet:
         print(line, file=sys.stderr, flush=True)
 
@@ -40,7 +39,6 @@ class Meter:
         self._last_line = -math.inf
 
     def update(self, done: float, note: str) -> None:
-        """Report that `done` of the total is finished."""
         now = time.monotonic()
         began, done_then = self._first = self._first or (now, done)
         if done_then < done < self._total:

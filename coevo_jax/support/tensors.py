@@ -1,4 +1,4 @@
-"""Strict loading of weights, for any PyTorch that a bridge's Python may have."""
+"""Strict loading of weights. It also runs under the bridges' older versions of PyTorch."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ _ADAPTER = re.compile(r"(^|[._])lora([._]|$)|\.(base_layer|modules_to_save)\.", 
 
 
 def judging_device() -> str:
-    """CUDA where there is one, set to true float32."""
+    """CUDA with TF32 turned off where there is a GPU, or else the CPU."""
     if not torch.cuda.is_available():
         tell(unused_by_torch(torch.version.cuda))
         return "cpu"
@@ -42,7 +42,7 @@ def reading(what: Path | str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        if "allocate memory" in cause:  # PyTorch's word for it, in a plain RuntimeError.
+        if "allocate memory" in cause:  # PyTorch reports a lack of memory as a plain RuntimeError.
             raise MemoryError(cause) from None
         raise InputError(f"{what} is damaged ({cause}). Delete it, and download or copy it again") from None
 

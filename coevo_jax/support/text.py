@@ -11,7 +11,6 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, length: int) -> str:
-    """The printable text, cut to `length` characters."""
     text = printable(text)
     return text if len(text) <= length else text[: length - 3] + "..."
 

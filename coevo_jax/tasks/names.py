@@ -107,6 +107,9 @@ def _forms(names: Iterable[str]) -> frozenset[Phrase]:
     )
 
 
+_MISNOMERS = _forms(MISNOMERS)
+
+
 @functools.cache
 def _known() -> dict[Phrase, frozenset[Phrase]]:
     """For each form of a known name, all phrases that count for it."""
@@ -122,11 +125,6 @@ def _compounds() -> frozenset[Phrase]:
     return frozenset(phrase for phrase in _forms(OTHER_THINGS).union(*_known().values()) if len(phrase) > 1)
 
 
-@functools.cache
-def _misnomers() -> frozenset[Phrase]:
-    return _forms(MISNOMERS)
-
-
 @functools.lru_cache(maxsize=4096)
 def _meanings(name: str, other: str) -> tuple[frozenset[Phrase], frozenset[Phrase]]:
     """The phrases that count for `name`, and those for other things that may contain one of them."""
@@ -136,7 +134,7 @@ def _meanings(name: str, other: str) -> tuple[frozenset[Phrase], frozenset[Phras
     known = _known().get(words, frozenset())
     wanted = ((known | _forms([name])) - others) | {words}
     # The compounds are only known to differ from known names: a "bicycle wheel" is no bicycle, but it is a wheel.
-    rivals = (others | _misnomers() | (_compounds() if known else frozenset())) - wanted
+    rivals = (others | _MISNOMERS | (_compounds() if known else frozenset())) - wanted
     its_words = {word for phrase in wanted for word in phrase}
     return wanted, frozenset(phrase for phrase in rivals if not its_words.isdisjoint(phrase))
 

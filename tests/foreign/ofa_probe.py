@@ -1,4 +1,4 @@
-"""Runs under OFA's Python: writes tiny checkpoints, and asks the makers' code without the bridge's savings."""
+"""Runs under OFA's Python: writes tiny checkpoints, and asks the authors' code without the bridge's savings."""
 
 import json
 from pathlib import Path
@@ -18,14 +18,14 @@ CONFIG |= {"model_type": "ofa", "d_model": 32, "resnet_type": "resnet18", "init_
 
 class Probe:
     def __init__(self, folder):
-        self.folder, self.makers = Path(folder), ofa_model.Makers()
+        self.folder, self.library = Path(folder), ofa_model.OfaLibrary()
         torch.manual_seed(0)
-        self.plain = self.makers.model(self.makers.config(**CONFIG)).eval()
+        self.plain = self.library.model(self.library.config(**CONFIG)).eval()
         words = ["<s>", "<pad>", "</s>", "<unk>", *bytes_to_unicode().values()]
         words += [*(f"\u0120w{number}" for number in range(50264 - len(words))), "<mask>"]
         (self.folder / "vocab.json").write_text(json.dumps({word: id for id, word in enumerate(words)}))
         (self.folder / "merges.txt").write_text("#version: 0.2\n")
-        # The makers' code would unpickle that file, and fail here.
+        # The authors' code would unpickle that file, and fail here.
         (self.folder / "config.json").write_text(json.dumps(CONFIG | {"resnet_model_path": "never-read.pt"}))
         # As in fairseq's checkpoints, where this buffer is one longer.
         tensors = self.plain.state_dict() | {"decoder.image_position_idx": torch.arange(1026)}
@@ -33,11 +33,11 @@ class Probe:
         self.tokenizer = ofa_model.read_tokenizer(self.folder)
 
     def alone(self, image, text, ids, decoding):
-        """One prompt, as in the makers' own example."""
+        """One prompt, as in the authors' own example."""
         pixels = torch.from_numpy(unpack(**image)).permute(2, 0, 1)[None].contiguous().div(255).sub(0.5).div(0.5)
         prompt = torch.tensor([[0, *self.tokenizer(text, add_special_tokens=False).input_ids, *ids, 2]])
         batch = {"input_ids": prompt, "patch_images": pixels, "patch_masks": torch.tensor([True])}
-        beams = self.makers.generator(self.tokenizer, **decoding).generate([self.plain], {"net_input": batch})
+        beams = self.library.generator(self.tokenizer, **decoding).generate([self.plain], {"net_input": batch})
         return beams[0][0]["tokens"].tolist()
 
     def load_with(self, fault, path):

@@ -1,4 +1,4 @@
-"""Runs under UnifiedIO-2's Python: writes a tiny checkpoint and tokenizer, and asks the makers' own task runner."""
+"""Runs under UnifiedIO-2's Python: writes a tiny checkpoint and tokenizer, and asks the authors' own task runner."""
 
 import json
 import string
@@ -28,26 +28,26 @@ class Probe:
     def __init__(self, folder):
         folder = Path(folder)
         write_tokenizer(folder / "tokenizer.model")
-        makers = unifiedio2_model.Makers(str(folder / "tokenizer.model"))
+        library = unifiedio2_model.UnifiedIo2Library(str(folder / "tokenizer.model"))
         sizes = {"emb_dim": 32, "num_heads": 2, "head_dim": 16, "mlp_dim": 64}
-        config = makers.config.Config(
-            t5_config=makers.config.T5Config(num_encoder_layers=1, num_decoder_layers=2, **sizes),
-            image_vit_cfg=makers.config.ImageVitFeatureConfig(num_layers=2, **sizes),
+        config = library.config.Config(
+            t5_config=library.config.T5Config(num_encoder_layers=1, num_decoder_layers=2, **sizes),
+            image_vit_cfg=library.config.ImageVitFeatureConfig(num_layers=2, **sizes),
             input_modalities=("text", "image"),
             target_modalities=("text",),
         )
         torch.manual_seed(0)
-        model = makers.model.UnifiedIOModel(config).eval()
+        model = library.model.UnifiedIOModel(config).eval()
         for parameter in model.decoder.parameters():  # Strong enough that the output depends on the prompt.
             torch.nn.init.normal_(parameter, std=1.0)
         # The published checkpoints have all modalities, which the bridge does not build.
-        everything = {"input_modalities": makers.config.INPUT_MODALITIES, "target_modalities": ["text", "audio"]}
+        everything = {"input_modalities": library.config.INPUT_MODALITIES, "target_modalities": ["text", "audio"]}
         (folder / "config.json").write_text(json.dumps(config.to_dict() | everything))
         tensors = model.state_dict() | {"target_embedders.audio.weight": torch.ones(1)}
         torch.save(tensors, folder / "pytorch_model.bin")
-        self.prepare = makers.preprocessing.UnifiedIOPreprocessor.from_config(config, makers.tokenizer)
-        prompts = makers.runner.Prompt(manual_flag=False, gpt3_flag=False, single_prompt=True)
-        self.runner, self.rule = makers.runner.TaskRunner(model, self.prepare, prompts), makers.runner
+        self.prepare = library.preprocessing.UnifiedIOPreprocessor.from_config(config, library.tokenizer)
+        prompts = library.runner.Prompt(manual_flag=False, gpt3_flag=False, single_prompt=True)
+        self.runner, self.rule = library.runner.TaskRunner(model, self.prepare, prompts), library.runner
 
     def alone(self, image, prompt, max_tokens, threshold):
         example = self.prepare(text_inputs=prompt, image_inputs=unpack(**image), target_modality="text")
@@ -71,7 +71,7 @@ class Probe:
         return [self.runner.prompt.random_prompt(task) for task in tasks]
 
     def geometry(self, width, height, box):
-        """The location ids that the makers put in a prompt for `box`, and the box that they read from those ids."""
+        """The location ids that the authors put in a prompt for `box`, and the box that they read from those ids."""
         image = np.zeros((height, width, 3), np.uint8)
         example = self.prepare(text_inputs="{box}", image_inputs=image, box_inputs=box, target_modality="text")
         ids = [int(token) for token in example["/inputs/text/tokens"] if 32000 <= token < 33000]
