@@ -99,5 +99,6 @@ def test_converting_again_replaces_the_damaged_folder(whole, tmp_path):
     original, converter = whole
     folder = shutil.copytree(original, tmp_path / "model")
     zero_tensors(folder)
-    converter.convert(str(folder))
+    # As in a run, each call gets a new converter: the parity check leaves padding set on its tokenizer.
+    Converter(converter.checkpoint.source).convert(str(folder))
     assert converter.matches(str(folder)) and list(tmp_path.iterdir()) == [folder]
