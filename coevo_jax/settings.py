@@ -119,7 +119,8 @@ def option(name: str) -> str:
 
 @functools.cache
 def _validator(field: dataclasses.Field[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(Annotated[field.type, Field(**field.metadata)])
+    bounded: Any = Annotated[field.type, Field(**field.metadata)]
+    return TypeAdapter(bounded)
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -39,7 +39,7 @@ class OfaJudge:
         region = [VOCABULARY.bins[bin] for bin in to_bins(question)]
         self._bridge.call("set_image", pack(resize(pixels, SIDE, SIDE)))
         caption, name = self._generate(prompts=[(CAPTION, []), (NAME_REGION, region)], decoding=WORDS)
-        queries = [(locate(question.target), []), (locate(question.source), [])]
+        queries: list[tuple[str, list[int]]] = [(locate(question.target), []), (locate(question.source), [])]
         located = self._generate(prompts=queries, decoding=ONE_BOX)
         self._bridge.call("set_image", pack(resize(pixels, DETECTION_SIDE, DETECTION_SIDE)))
         (detected,) = self._generate(prompts=[(DETECT, [])], decoding=MANY_BOXES)
