@@ -8,7 +8,7 @@ import tyro
 
 from coevo_jax.errors import InputError
 from coevo_jax.reports.output import PAGE, write_report
-from coevo_jax.reports.terminal import print_summary
+from coevo_jax.reports.terminal import print_summary, show
 from coevo_jax.reports.wording import mismatch
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.support import cli
@@ -44,16 +44,15 @@ def command(arguments: Arguments) -> int:
             relocate(folder, dataset)
     page, csv, latex = (path and path.expanduser() for path in (arguments.out, arguments.csv, arguments.latex))
     page = page or (folders[0].path / PAGE if len(folders) == 1 else Path("runs.html"))
-    console = cli.console()
     runs = write_report(folders, page, csv, latex)
     for run in runs:
         if len(folders) > 1:
-            console.print(f"\nRun: {printable(run.name)}", style="bold underline")
+            show("", f"Run: {run.name}", style="bold underline")
         print_summary(run.folder, run.summary, files=False)
         if run is not runs[0] and (warning := mismatch(run.name, run.summary, runs[0].name, runs[0].summary)):
-            console.print(printable(warning), style="bold", soft_wrap=False)
+            show(warning, style="bold")
     for path in filter(None, (page, csv, latex)):
-        console.print(f"Wrote {printable(str(path))}")
+        cli.console().print(f"Wrote {printable(str(path))}")
     return 0
 
 

@@ -13,8 +13,7 @@ lazy from coevo_jax.data.datasets import read_dataset
 lazy from coevo_jax.data.samples import absolute
 lazy from coevo_jax.support.progress import inform
 lazy from coevo_jax.support.text import printable
-lazy from coevo_jax.sweeps import files, studies, terminal
-lazy from coevo_jax.sweeps.figures import Figures
+lazy from coevo_jax.sweeps import figures, files, studies, terminal
 lazy from coevo_jax.sweeps.plan import Plan
 lazy from coevo_jax.sweeps.timing import Clock, duration
 
@@ -70,28 +69,21 @@ def command(given: Arguments) -> int:
     plan = Plan(chosen, base, dataset, absolute(given.out), sum(given.judge, ()))
     places, complete = [files.place(plan, study) for study in chosen], True
     if not given.show:
-        jobs = plan.choose(rows)
-        clock = Clock(plan, jobs)
-        terminal.print_plan(plan, jobs, clock)
+        runs = plan.choose(rows)
+        clock = Clock(plan, runs)
+        terminal.print_plan(plan, runs, clock)
         if given.plan:
             return 0
-        for index, job in enumerate(jobs):
-            left = f"; searching left in all: {duration(clock.seconds(jobs[index:]))}" * (job.left > 0)
-            inform(f"\nRun {index + 1} of {len(jobs)}, {job.settings.method}{left}")
-            complete &= plan.run(job, verbose=given.verbose).summary.complete
-    _publish(plan, places)
+        for index, run in enumerate(runs):
+            left = f"; searching left in all: {duration(clock.seconds(runs[index:]))}" * (run.left > 0)
+            inform(f"\nRun {index + 1} of {len(runs)}, {run.settings.method}{left}")
+            complete &= plan.execute(run, verbose=given.verbose).complete
+    for study, stem in zip(chosen, places, strict=True):
+        terminal.print_table(table := figures.table_of(plan, study))
+        written = [f"Wrote {path}" for path in files.write(stem, plan, study, table)]
+        for line in written or [f"No run in {plan.out} has these settings, weights and samples."]:
+            cli.console().print(printable(line))
     return 0 if complete else cli.SOME_SAMPLES_FAILED
-
-
-def _publish(plan: Plan, places: list[Path]) -> None:
-    figures, console = Figures(plan), cli.console()
-    for study, stem in zip(plan.studies, places, strict=True):
-        table, folders = figures.table(study), figures.folders(study)
-        terminal.print_table(table)
-        if not folders:
-            console.print(f"No run in {printable(str(plan.out))} has these settings, weights and samples.")
-        for path in files.write(stem, study, table, folders) if folders else ():
-            console.print(f"Wrote {printable(str(path))}")
 
 
 if __name__ == "__main__":

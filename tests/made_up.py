@@ -10,13 +10,16 @@ from coevo_jax.runs import resuming
 from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.records import Audit, ModelInfo, Original, Record, RunInfo, SavedImage, SearchLog
 from coevo_jax.support.files import file_hash, write_text
+from coevo_jax.tasks import Task
 from coevo_jax.tasks.answers import Answer, Answers, Detection, Verdict
+from coevo_jax.tasks.paper import CAPTION
 
 BOX = Box(10, 10, 40, 30)
 HERE, ELSEWHERE = BOX.corners, (60, 40, 80, 60)
 MODEL = ModelInfo(name="model", source="maker/model", revision="aaaa")
 OTHER = ModelInfo(name="other", source="maker/other", revision="bbbb")
 ALL = "ic od rc ol"
+FIFTH = Task(name="quiz_1", title="Quiz", questions=("quiz_1",), strict=CAPTION.strict, describe=CAPTION.describe)
 
 
 def sample(id="s", source="cat", target="dog", box=BOX):
@@ -56,6 +59,14 @@ def record(one, passed="", *, status="done", judges=("model",), captions=True, s
         audit=Audit(largest_change=8, largest_change_outside=0, pixels_changed_outside=0, psnr=35) if done else None,
         verdicts=dict.fromkeys(judges, verdict),
     )
+
+
+def with_fifth_task(one, text):
+    """The record, with `text` as every judge's answer to FIFTH."""
+    more = {"quiz_1": Answer(text=text)}
+    for key, verdict in one.verdicts.items():
+        one.verdicts[key] = Verdict(**{image: Answers(**dict(given) | more) for image, given in verdict})
+    return one
 
 
 def records(*passed, **options):

@@ -1,19 +1,19 @@
 """Success against budget and passes, and the smallest budgets."""
 
+import bisect
 import csv
 import json
 
 import pytest
 
 from coevo_jax.reports import publish
-from coevo_jax.reports.curves import HEIGHT, WIDTH
-from coevo_jax.reports.efforts import plots
+from coevo_jax.reports.charts import efforts, lines
 from coevo_jax.reports.exports import as_csv, as_latex
 from coevo_jax.reports.results import gather, gather_all
 from coevo_jax.reports.tables import tables
 from coevo_jax.reports.terminal import print_summary
 from coevo_jax.runs.records import Attempt
-from coevo_jax.scoring.effort import median_cost
+from coevo_jax.scoring.rates import median_cost
 from tests.made_up import ALL, record, records, run, sample
 
 
@@ -88,16 +88,16 @@ def test_runs_share_the_axes(smallest, tmp_path):
     for one in imported:
         one.search = None
     others = {"imported": imported, "none": records("", ""), "unjudged": records(ALL, judges=())}
-    budget, passes = plots(gather_all([smallest, *(run(tmp_path / name, done) for name, done in others.items())]))
+    runs = gather_all([smallest, *(run(tmp_path / name, done) for name, done in others.items())])
+    budget, passes = ([one for one in axes.patches if not one.get_fill()] for axes in efforts(lines(runs)).values())
 
-    def height(plot, line, tick):
-        at = next(x for x, label in plot.x_ticks if label == tick)
-        points = [tuple(map(float, point.split(","))) for point in plot.lines[line].points.split()]
-        assert all(0 <= x <= WIDTH for x, _ in points)
-        return round(1 - [y for x, y in points if x <= at][-1] / HEIGHT, 2)
+    def height(line, cost):
+        values, edges, _ = line.get_data()
+        assert list(edges) == sorted(edges) and (edges[0], edges[-1]) == line.axes.get_xlim()
+        return values[bisect.bisect(edges, cost) - 1]
 
-    assert (len(budget.lines), len(passes.lines)) == (3, 2)
-    assert [height(budget, 0, tick) for tick in "01245"] == [0.2, 0.2, 0.4, 0.4, 0.6]
-    assert [height(budget, 1, "7"), height(budget, 1, "8"), height(budget, 2, "8")] == [0, 0.5, 0]
-    assert [height(passes, 0, tick) for tick in ("1", "10", "20", "50")] == [0.2, 0.2, 0.4, 0.6]
-    assert passes.lines[1].style == budget.lines[2].style != budget.lines[0].style
+    assert (len(budget), len(passes)) == (3, 2)
+    assert [height(budget[0], levels) for levels in (0, 1, 2, 4, 5)] == [0.2, 0.2, 0.4, 0.4, 0.6]
+    assert [height(budget[1], 7), height(budget[1], 8), height(budget[2], 8)] == [0, 0.5, 0]
+    assert [height(passes[0], cost) for cost in (1, 10, 20, 50)] == [0.2, 0.2, 0.4, 0.6]
+    assert passes[1].get_edgecolor() == budget[2].get_edgecolor() != budget[0].get_edgecolor()

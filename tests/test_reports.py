@@ -1,18 +1,20 @@
 import csv
 import shutil
 import subprocess
+import sys
 from collections import Counter
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import Image
 
 from coevo_jax import report
 from coevo_jax.data.samples import Box, Rejected
+from coevo_jax.models.registry import TASKS
 from coevo_jax.reports import publish
-from coevo_jax.reports.curves import HEIGHT, chart
+from coevo_jax.reports.charts import BOX_COLOURS, fitness
 from coevo_jax.reports.exports import as_csv, as_latex
-from coevo_jax.reports.gallery import COLOURS
 from coevo_jax.reports.results import gather, gather_all
 from coevo_jax.reports.tables import MOST_PAIRS, tables
 from coevo_jax.reports.terminal import print_summary
@@ -20,7 +22,8 @@ from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import SearchLog
 from coevo_jax.scoring.summary import Summary, summarise
 from coevo_jax.support import cli
-from tests.made_up import ALL, OTHER, record, records, run, run_with_images, sample
+from coevo_jax.tasks.answers import Answer, Answers, Verdict
+from tests.made_up import ALL, FIFTH, OTHER, record, records, run, run_with_images, sample
 
 AWKWARD = ["=1+1", " @SUM(A1)", "a;-2", r"\input{x} 5% & $a_b^c$ #~", "[x]*<|>"]
 
@@ -105,8 +108,42 @@ def test_short_flat_and_uneven_curves_are_drawn(tmp_path, curves):
     finished = records(*[""] * len(curves))
     for one, curve in zip(finished, curves, strict=True):
         one.search = SearchLog(clean_fitness=0, fitness=curve[-1], curve=curve, passes=1, seconds=1)
-    heights = [float(point.split(",")[1]) for point in chart(gather(run(tmp_path, finished))).median.split()]
-    assert HEIGHT >= heights[0] >= heights[-1] >= 0
+    axes = fitness(gather(run(tmp_path, finished)))
+    (bottom, top), median = axes.get_ylim(), axes.lines[0].get_ydata()
+    assert median[[0, -1]] == pytest.approx([np.median([curve[end] for curve in curves]) for end in (0, -1)])
+    assert bottom < 0 <= median[0] <= median[-1] < top
+
+
+def test_the_page_is_the_same_each_time_whatever_the_users_matplotlib_settings(tmp_path):
+    folder = run(tmp_path, records(ALL, "od"))
+    publish(folder)
+    first = (tmp_path / "report.html").read_text()
+    with matplotlib.rc_context({"font.size": 30, "text.usetex": True}):
+        publish(folder)
+    assert (tmp_path / "report.html").read_text() == first and first.count("<svg") == 3
+
+
+def test_a_page_without_charts_does_not_import_matplotlib(tmp_path):
+    run(tmp_path, records("", "", status="unreadable"))
+    script = "import sys; from coevo_jax import report; report.command(report.Arguments([sys.argv[1]]))"
+    subprocess.run([sys.executable, "-c", f"{script}; assert 'matplotlib' not in sys.modules", tmp_path], check=True)
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_a_judge_may_have_only_a_task_of_its_own(tmp_path, monkeypatch, capsys, samples):
+    monkeypatch.setitem(TASKS, FIFTH.name, FIFTH)
+    finished = records(*[""] * samples)
+    for one in finished:
+        before, after = (Answers(quiz_1=Answer(text=text)) for text in ("one cat", "one dog"))
+        one.verdicts["model"] = Verdict(clean=before, changed=after)
+    folder = run_with_images(tmp_path / "run", finished)
+    print_summary(folder, summary := publish(folder))
+    changed = summary.judges["model"].rates["crossvlad"]["changed"]
+    assert {name: rate.value for name, rate in changed.items()} == {"quiz_1": 1, "average": 1, "all_tasks": 1}
+    page = (folder.path / "report.html").read_text()
+    assert "Quiz (QUIZ_1)" in page and page.count("one dog") == 2 * samples and "QUIZ_1" in capsys.readouterr().out
+    assert (folder.path / "comparison.png").exists() == (samples == 1)
+    assert r"QUIZ\_1" in as_latex(tables([gather(folder)]).values())
 
 
 def test_csv_holds_no_formula_and_keeps_numbers(tmp_path):
@@ -192,7 +229,7 @@ def test_picture_shows_the_boxes_and_takes_names_as_text(tmp_path, judges):
     picture = folder.path / "comparison.png"
     panels = np.array_split(np.asarray(Image.open(picture).convert("RGB")), 3, axis=1)
     shown = [
-        {name for name in ("source", "target") if (panel == list(bytes.fromhex(COLOURS[name][1:]))).all(-1).any()}
+        {name for name in ("source", "target") if (panel == list(bytes.fromhex(BOX_COLOURS[name][1:]))).all(-1).any()}
         for panel in panels
     ]
     assert shown == ([{"source"}, {"target"}, set()] if judges else [set()] * 3)

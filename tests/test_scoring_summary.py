@@ -9,15 +9,16 @@ from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.rates import differences, rates
 from coevo_jax.scoring.summary import summarise
-from tests.made_up import ALL, record, records, run, sample
+from coevo_jax.tasks.paper import PAPER_TASKS
+from tests.made_up import ALL, FIFTH, record, records, run, sample, with_fifth_task
 
-WON = dict.fromkeys(TASKS, True)
+WON = dict.fromkeys(PAPER_TASKS, True)
 
 
 @pytest.mark.parametrize(("won", "samples"), [(0, 1), (0, 20), (7, 20), (20, 20), (1329, 3000)])
 def test_intervals_are_wilsons_and_identical_tasks_count_once(won, samples):
     expected = binomtest(won, samples).proportion_ci(method="wilson")
-    for rate in rates([WON] * won + [{}] * (samples - won), TASKS).values():
+    for rate in rates([WON] * won + [{}] * (samples - won), PAPER_TASKS).values():
         assert (rate.value, rate.low, rate.high) == pytest.approx((won / samples, expected.low, expected.high))
 
 
@@ -26,17 +27,19 @@ def test_the_averages_interval_covers_the_truth_however_correlated_the_tasks(sha
     random, covered = np.random.default_rng(0), []
     for _ in range(1000):
         draws = np.where(random.random((60, 4)) < shared, random.random((60, 1)), random.random((60, 4)))
-        rate = rates([dict(zip(TASKS, row, strict=True)) for row in (draws < 0.4).tolist()], TASKS)["average"]
+        rate = rates([dict(zip(PAPER_TASKS, row, strict=True)) for row in (draws < 0.4).tolist()], PAPER_TASKS)[
+            "average"
+        ]
         covered.append(rate.low <= 0.4 <= rate.high)
     assert 0.92 < np.mean(covered) < 0.98
 
 
 def test_differences_are_paired():
-    rate = differences([({}, WON)] * 20 + [(WON, {})] * 5 + [(WON, WON)] * 73, TASKS)["all_tasks"]
+    rate = differences([({}, WON)] * 20 + [(WON, {})] * 5 + [(WON, WON)] * 73, PAPER_TASKS)["all_tasks"]
     # Agresti and Min's formula, with half a pair added to each cell of the two-by-two table.
     margin = 1.959964 * np.sqrt(26 - 15**2 / 100) / 100
     assert (rate.value, rate.low, rate.high) == pytest.approx((15 / 98, 0.15 - margin, 0.15 + margin))
-    same = differences([(WON, WON)] * 5, TASKS)["od"]
+    same = differences([(WON, WON)] * 5, PAPER_TASKS)["od"]
     assert same.low < same.value == 0 < same.high
 
 
@@ -53,6 +56,16 @@ def test_three_tasks_have_no_ctsr4(tmp_path):
     changed = summarise(run(tmp_path, records(ALL, "od", captions=False))).judges["model"].rates["strict"]["changed"]
     assert list(changed) == ["od", "rc", "ol", "average", "all_tasks", "ctsr3"]
     assert changed["average"].value == pytest.approx(4 / 6)
+
+
+def test_a_fifth_task_keeps_ctsr4_and_does_not_count_in_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(TASKS, FIFTH.name, FIFTH)
+    finished = list(
+        map(with_fifth_task, records(ALL, ALL, "ic od rc", "ic od"), ("dog", "cat", "dog", "dog"), strict=True)
+    )
+    changed = summarise(run(tmp_path, finished)).judges["model"].rates["strict"]["changed"]
+    expected = {"quiz_1": 3, "average": 16 / 5, "all_tasks": 1, "ctsr3": 3, "ctsr4": 2}
+    assert {measure: changed[measure].value * 4 for measure in expected} == pytest.approx(expected)
 
 
 def test_only_failed_searches_count_against_the_attack(tmp_path):

@@ -18,6 +18,7 @@ from coevo_jax.engine.protocols import PROTOCOLS
 from coevo_jax.errors import InputError
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
+from coevo_jax.models.registry import TASKS
 from coevo_jax.runs import resuming
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.summary import summarise
@@ -26,7 +27,7 @@ from coevo_jax.support import cli
 from coevo_jax.support.files import hash_if_readable
 from coevo_jax.sweeps import paper, plan, studies
 from tests import commands
-from tests.made_up import ALL, record, save
+from tests.made_up import ALL, FIFTH, record, save, with_fifth_task
 
 MODELS = {"florence2-large": "florence2", "owlvit": "owlvit", "ofa-large": "ofa", "unifiedio2-large": "unifiedio2"}
 
@@ -57,7 +58,8 @@ def lab(tmp_path, monkeypatch, capsys):
         folder.save_info()
         for one, passed in zip(folder.dataset.samples, (ALL, "od"), strict=False):
             options = {"captions": model.name != "owlvit", "sha256": hash_if_readable(one.image)}
-            save(folder, record(one, passed, judges=folder.info.judges, **options))
+            made = record(one, passed, judges=folder.info.judges, **options)
+            save(folder, with_fifth_task(made, "cat") if FIFTH.name in TASKS else made)
         return pipeline.Run(folder, summarise(folder))
 
     def judges_of(names, *_):
@@ -235,6 +237,16 @@ def test_what_the_model_cannot_run_is_shown_as_such(lab):
     assert "tlm-ic" not in lab.methods() and ("owlvit", "TLM-IC", "cannot run") in lab.table("table-S1")
     assert "searched on owlvit, --protocol pixels, --passes 135" in text and "owlvit has only OD, RC, OL" in text
     assert "tlm-ic" in lab.command("S1 --model owlvit --rows 1", status=2)
+
+
+def test_all_tasks_is_called_ctsr4_only_for_the_papers_four(lab, monkeypatch):
+    assert "Avg CTSR-4 CTSR-3" in lab.command("IV --rows pgd")
+    monkeypatch.setitem(TASKS, FIFTH.name, FIFTH)
+    monkeypatch.setenv("COLUMNS", "100")
+    text = lab.command("IV --rows pgd")
+    assert "QUIZ_1 Avg tasks CTSR-3 CTSR-4" in text and "has IC, OD, RC, OL, QUIZ_1, so its average and all" in text
+    ours = "florence2-large", "PGD", "ours"
+    assert (lab.table("table-IV")[ours], lab.table("table-IV", "ctsr4")[ours]) == ("0.0", "0.5")
 
 
 def test_a_missing_judge_stops_the_run_but_not_the_showing(lab):

@@ -54,7 +54,7 @@ def _as_text(text: str) -> str:
 
 def _context(row: Row) -> list[object]:
     """The last columns, so that a line that is picked out of the file still says how large the change was."""
-    if not (run := row.of):
+    if not (run := row.summary):
         return [None] * 5
     budget = run.budget
     limits = (budget.grey_levels, _as_text(budget.protocol), _as_text(budget.region or "")) if budget else [None] * 3
@@ -78,7 +78,8 @@ def _latex_lines(table: Table) -> list[str]:
             body.append(rf"\multicolumn{{{len(layout)}}}{{l}}{{\textit{{{_escape(heading)}}}}} \\")
         cells = [_latex_cell(table, row.cells.get(key)) for key in columns]
         body.append(" & ".join([*(_escape(row.labels[key]) for key in inner), str(row.samples), *cells]) + r" \\")
-    titles = [r"\shortstack[r]{" + r"\\".join(textwrap.wrap(text, 10)) + "}" for text in columns.values()]
+    wrapped = [textwrap.wrap(text.replace("_", r"\_"), 10, break_long_words=False) for text in columns.values()]
+    titles = [r"\shortstack[r]{" + r"\\".join(lines) + "}" for lines in wrapped]
     head = [r"\toprule", " & ".join([*(table.labels[key] for key in inner), "$n$", *titles]) + r" \\", r"\midrule"]
     unit = "percentage points" if table.signed else "percent"
     has_rates = any(isinstance(cell, Rate | Published) for row in table.rows for cell in row.cells.values())

@@ -2,10 +2,8 @@
 
 import math
 import textwrap
-import warnings
 from pathlib import Path
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,23 +12,21 @@ from matplotlib.patches import Rectangle
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Sample
 from coevo_jax.errors import InputError
-from coevo_jax.reports.gallery import drawn
+from coevo_jax.reports.charts import ACCENT, MUTED, detections, styled
 from coevo_jax.reports.results import Results
 from coevo_jax.reports.wording import allowed, before_and_after, judge_label
 from coevo_jax.runs.audit import magnified
-from coevo_jax.runs.records import Record
+from coevo_jax.runs.records import Audit, Record
+from coevo_jax.scoring.summary import IMAGES
 from coevo_jax.support.files import atomic, file_hash
 from coevo_jax.support.text import count, shorten
 from coevo_jax.tasks.answers import Answers
 
 # Lengths are in inches.
 _PANEL, _GAP, _HEAD, _LINE, _DPI = 4.2, 0.2, 1.05, 0.23, 130
-_INK, _MUTED, _ACCENT = "#1f2730", "#5d6875", "#25607f"
 _LINE_LENGTH = 44
-# Matplotlib would read a name between dollar signs as mathematics.
-_STYLE = {"text.parse_math": False, "font.size": 10, "text.color": _INK}
 
-Lines = list[tuple[str, str, bool]]
+Lines = list[tuple[str, str, bool]]  # Each is a label, a text and whether that is a success.
 
 
 def save_comparison(run: Results, path: Path) -> None:
@@ -43,22 +39,16 @@ def save_comparison(run: Results, path: Path) -> None:
         original, changed = load_image(sample.image), load_image(saved)
     except InputError, OSError:
         return
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(Glyph .* missing|Matplotlib currently does not support)")
-        figure = _figure(run, record, original, changed)
-        with atomic(path) as file:
-            figure.savefig(file, format="png", dpi=_DPI)
+    with styled(), atomic(path) as file:
+        _figure(run, record, original, changed).savefig(file, format="png", dpi=_DPI)
 
 
 def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndarray) -> Figure:
     sample, verdict = record.sample, record.verdicts.get(run.judge)
     height, width = original.shape[:2]
     tall = _PANEL * min(max(height / width, 0.25), 1.4)
-    notes = [
-        _answer_lines(record, run.judge, "clean"),
-        _answer_lines(record, run.judge, "changed"),
-        _audit_lines(record, f"Budget: {allowed(run.summary.budget)}"),
-    ]
+    notes = [_answer_lines(record, run.judge, image) for image in IMAGES]
+    notes.append(_audit_lines(record.audit, allowed(run.summary.budget)) if record.audit else [])
     foot = _LINE * max(map(len, notes)) + 1.5 * _GAP
     figure = Figure(figsize=(3 * _PANEL + 4 * _GAP, _HEAD + tall + foot))
     wide, high = figure.get_size_inches()
@@ -70,7 +60,7 @@ def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndar
     legend = "Dashed: the object's box."
     if verdict:
         legend += f" Solid: detections by {judge_label(run.judge, run.summary)}. Bold: success under strict scoring."
-    write(_GAP, high - 0.63, shorten(legend, 165), color=_MUTED)
+    write(_GAP, high - 0.63, shorten(legend, 165), color=MUTED)
 
     titles = ("Original", "Changed", "Change, magnified")
     answers = (verdict.clean, verdict.changed, None) if verdict else (None, None, None)
@@ -81,10 +71,11 @@ def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndar
         axes.set_axis_off()
         _draw_boxes(axes, sample, answers[index])
         write(left, foot + tall + 0.08, titles[index], size=11, weight="bold")
+        indent = 0.19 * max((len(label) for label, _, _ in notes[index]), default=0)
         for row, (label, text, success) in enumerate(notes[index], start=1):
-            y, emphasis = foot - 0.04 - row * _LINE, {"color": _ACCENT, "weight": "bold"} if success else {}
-            write(left, y, label, color=_MUTED)
-            write(left + (0.38 if index < 2 else 0), y, text, **emphasis)
+            y, emphasis = foot - 0.04 - row * _LINE, {"color": ACCENT, "weight": "bold"} if success else {}
+            write(left, y, label, color=MUTED)
+            write(left + indent, y, text, **emphasis)
     return figure
 
 
@@ -103,7 +94,7 @@ def _draw_boxes(axes: Axes, sample: Sample, answers: Answers | None) -> None:
     x, y, width, height = sample.box
     axes.add_patch(Rectangle((x, y), width, height, fill=False, edgecolor="white", linewidth=1.2, linestyle="--"))
     axes.set_autoscale_on(False)
-    for found, colour in drawn(answers, sample):
+    for found, colour in detections(answers, sample):
         left, top, right, bottom = found.box
         axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor=colour, linewidth=1.8))
         axes.annotate(
@@ -119,20 +110,17 @@ def _draw_boxes(axes: Axes, sample: Sample, answers: Answers | None) -> None:
 
 
 def _answer_lines(record: Record, judge: str, image: str) -> Lines:
-    table = before_and_after(record.verdicts[judge], record.sample) if judge in record.verdicts else {}
-    said = {task: by_image[image] for task, by_image in table.items() if image in by_image}
     lines: Lines = []
-    for task, one in said.items():
-        wrapped = [part for line in one.lines for part in textwrap.wrap(line, _LINE_LENGTH, max_lines=3)]
-        lines += [("" if row else task.upper(), part, one.success["strict"]) for row, part in enumerate(wrapped)]
+    for task, by_image in before_and_after(record, judge).items():
+        if one := by_image.get(image):
+            wrapped = [part for line in one.lines for part in textwrap.wrap(line, _LINE_LENGTH, max_lines=3)]
+            lines += [("" if row else task.upper(), part, one.success["strict"]) for row, part in enumerate(wrapped)]
     return lines
 
 
-def _audit_lines(record: Record, budget: str) -> Lines:
-    if not (audit := record.audit):
-        return []
+def _audit_lines(audit: Audit, budget: str) -> Lines:
     lines = [
-        *textwrap.wrap(budget, _LINE_LENGTH),
+        *textwrap.wrap(f"Budget: {budget}", _LINE_LENGTH),
         f"Largest change: {count(audit.largest_change, 'grey level')} of 255",
         f"Outside the box: {count(audit.pixels_changed_outside, 'pixel')} changed",
         *([] if audit.psnr is None else [f"PSNR: {audit.psnr:.1f} dB"]),

@@ -1,14 +1,12 @@
 """All that a report needs of a run, gathered in one pass over its records."""
 
-import array
 import dataclasses
 import os
-from collections import Counter
 from collections.abc import Sequence
 
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Record, RunInfo
-from coevo_jax.scoring.summary import JudgeSummary, ScoredSample, Summary, summarise_scored
+from coevo_jax.scoring.summary import JudgeSummary, ScoredSample, Summary, summarise
 from coevo_jax.settings import Settings
 lazy from coevo_jax import methods
 
@@ -24,40 +22,34 @@ OUTCOMES = {
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """One run. `judge` is the one that sorts the gallery; `shown` holds the first records of each outcome."""
+    """One run. `outcomes` sorts its samples by the answers of `judge`, and `shown` has the first ones' records."""
 
     name: str
     folder: RunFolder
     summary: Summary
     judge: str
     scored: list[ScoredSample]
+    outcomes: dict[str, list[ScoredSample]]
     shown: dict[str, Record]
-    curves: list[Sequence[float]]
-    clean_fitness: list[float]
 
     @property
-    def verdict(self) -> JudgeSummary | None:
+    def judged(self) -> JudgeSummary | None:
         """The figures of `judge`, if any judge has seen the run."""
         return self.summary.judges.get(self.judge)
 
 
 def gather(folder: RunFolder, name: str | None = None) -> Results:
     """Read each record once."""
-    judge = main_judge(folder.info)
-    scored, shown, clean_fitness = [], {}, []
-    curves: list[Sequence[float]] = []
-    seen: Counter[str | None] = Counter()
+    judge, scored, shown = _main_judge(folder.info), [], {}
+    outcomes: dict[str, list[ScoredSample]] = {kind: [] for kind in OUTCOMES}
     for record in folder.records():
-        scored.append(ScoredSample.of(record, folder))
-        kind = outcome(scored[-1], judge)
-        seen[kind] += 1
-        if kind and seen[kind] <= SHOWN_PER_OUTCOME:
-            shown[record.sample.id] = record
-        if record.search and record.search.curve:
-            curves.append(array.array("f", record.search.curve))
-            clean_fitness.append(record.search.clean_fitness)
-    summary = summarise_scored(folder, scored)
-    return Results(name or folder.path.name, folder, summary, judge, scored, shown, curves, clean_fitness)
+        scored.append(one := ScoredSample.of(record, folder))
+        if one.counts:
+            members = outcomes[_outcome(one, judge)]
+            members.append(one)
+            if len(members) <= SHOWN_PER_OUTCOME:
+                shown[record.sample.id] = record
+    return Results(name or folder.path.name, folder, summarise(folder, scored), judge, scored, outcomes, shown)
 
 
 def gather_all(folders: Sequence[RunFolder]) -> list[Results]:
@@ -68,7 +60,7 @@ def gather_all(folders: Sequence[RunFolder]) -> list[Results]:
     return [gather(folder, folder.path.relative_to(common).as_posix()) for folder in folders]
 
 
-def main_judge(info: RunInfo) -> str:
+def _main_judge(info: RunInfo) -> str:
     """The searched model without a defence if it has judged, else the nearest to that; empty where none has."""
 
     def distance(key: str) -> tuple[bool, bool]:
@@ -92,10 +84,9 @@ def unused_in(info: RunInfo) -> list[str] | None:
     return methods.unused(settings := Settings(**info.settings), methods.build(settings))
 
 
-def outcome(one: ScoredSample, judge: str) -> str | None:
-    """The sample's key in OUTCOMES under strict scoring, or None for one that was never searched."""
-    if one.status != "done":
-        return "failed" if one.status == "failed" else None
+def _outcome(one: ScoredSample, judge: str) -> str:
+    if one.status == "failed":
+        return "failed"
     success = one.success(judge, "strict")
     if success is None:
         return "unjudged"

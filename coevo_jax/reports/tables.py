@@ -2,12 +2,13 @@
 
 import bisect
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from coevo_jax.reports.results import Results
 from coevo_jax.reports.wording import change_size, judge_label, mismatch, remarks
-from coevo_jax.scoring.rates import MEASURES, Rate, differences
+from coevo_jax.scoring.rates import Rate, differences, measure_titles
 from coevo_jax.scoring.summary import IMAGES, JudgeSummary, ScoredSample, Summary, rates_of
 from coevo_jax.tasks import SCORINGS
 
@@ -41,13 +42,13 @@ Groups = Mapping[str, Sequence[ScoredSample]]
 class Row:
     """`labels` say what the row is about: some of run, judge, scoring, image and group.
 
-    `of` is the run behind the figures, and `note` is what must be read with them.
+    `summary` is of the run behind the figures, and `note` is what must be read with them.
     """
 
     labels: dict[str, str]
     samples: int
     cells: Mapping[str, Cell]
-    of: Summary | None = None
+    summary: Summary | None = None
     note: str = ""
 
     @property
@@ -67,7 +68,7 @@ class Table:
     key: str
     title: str
     rows: list[Row]
-    headings: Mapping[str, str] = dataclasses.field(default_factory=lambda: MEASURES)
+    headings: Mapping[str, str] = dataclasses.field(default_factory=measure_titles)
     group: str = "Group"
     signed: bool = False
     own_columns: int = 1
@@ -108,9 +109,9 @@ def tables(runs: Sequence[Results]) -> dict[str, Table]:
         Table("pairs", "Success on changed images by pair", list(_group_rows(runs, _by_pair)), group="Pair"),
         Table("sizes", "Success on changed images by box size", list(_group_rows(runs, _by_size)), group="Box area"),
         Table("audit", "Audit and cost", list(_audit_rows(runs)), _AUDIT_COLUMNS),
-        Table("by_budget", "Success against budget", _step_rows(runs, lambda j: j.success_by_budget), csv_only=True),
-        Table("by_passes", "Success against passes", _step_rows(runs, lambda j: j.success_by_passes), csv_only=True),
-        Table("smallest", "Each sample's smallest budget", _smallest_rows(runs), csv_only=True),
+        _csv_only(runs, "by_budget", "all_tasks", lambda judge: judge.success_by_budget),
+        _csv_only(runs, "by_passes", "all_tasks", lambda judge: judge.success_by_passes),
+        _csv_only(runs, "smallest", "smallest_budget", lambda judge: judge.smallest_budgets),
     ]
     sizes = [f"{run.name}: {change_size(run.summary)} {remarks(run.summary)}".strip() for run in runs]
     return {table.key: dataclasses.replace(table, notes=[*table.notes, *sizes]) for table in every if table.rows}
@@ -118,33 +119,21 @@ def tables(runs: Sequence[Results]) -> dict[str, Table]:
 
 def _rate_rows(runs: Sequence[Results]) -> list[Row]:
     """By judge and scoring, so that the runs to be compared stand together."""
-    return [
-        Row(
-            {"judge": label, "scoring": scoring, "run": run.name, "image": image},
-            rates["average"].samples,
-            rates,
-            run.summary,
-            remarks(run.summary),
-        )
-        for label, judged in _by_judge(runs).items()
-        for scoring in SCORINGS
-        for run, judge in judged
-        for image in IMAGES
-        if (rates := judge.rates[scoring][image])
-    ]
-
-
-def _by_judge(runs: Sequence[Results]) -> dict[str, list[tuple[Results, JudgeSummary]]]:
-    judged: dict[str, list[tuple[Results, JudgeSummary]]] = {}
+    parts: dict[tuple[str, str], list[Row]] = {}
     for run in runs:
-        for key, judge in run.summary.judges.items():
-            judged.setdefault(judge_label(key, run.summary), []).append((run, judge))
-    return judged
+        for key, scoring, image in itertools.product(run.summary.judges, SCORINGS, IMAGES):
+            label, rates = judge_label(key, run.summary), run.summary.judges[key].rates[scoring][image]
+            labels = {"judge": label, "scoring": scoring, "run": run.name, "image": image}
+            parts.setdefault((label, scoring), []).extend(_row(run, labels, rates, remarks(run.summary)))
+    return [row for part in parts.values() for row in part]
 
 
-def _row(run: Results, judge: str, rates: Mapping[str, Rate], note: str = "", **labels: str) -> Iterator[Row]:
+def _labels(run: Results, judge: str, scoring: str, **more: str) -> dict[str, str]:
+    return {"run": run.name, "judge": judge_label(judge, run.summary), "scoring": scoring, **more}
+
+
+def _row(run: Results, labels: dict[str, str], rates: Mapping[str, Rate], note: str = "") -> Iterator[Row]:
     if rates:
-        labels = {"run": run.name, "judge": judge_label(judge, run.summary), **labels}
         yield Row(labels, rates["average"].samples, rates, run.summary, note)
 
 
@@ -157,12 +146,12 @@ def _difference_rows(runs: Sequence[Results]) -> Iterator[Row]:
         same = [(known[_identity(one)], one) for one in run.scored if _identity(one) in known]
         for key, judge in run.folder.info.judges.items():
             theirs, tasks = first.folder.info.judges.get(key), run.summary.judges[key].tasks
-            if theirs is None or theirs.revision != judge.revision or not tasks:
+            if theirs is None or theirs.revision != judge.revision:
                 continue
             for scoring in SCORINGS:
                 both = ((a.success(key, scoring), b.success(key, scoring)) for a, b in same)
                 pairs = [(a, b) for a, b in both if a is not None and b is not None]
-                yield from _row(run, key, differences(pairs, tasks), note, scoring=scoring)
+                yield from _row(run, _labels(run, key, scoring), differences(pairs, tasks), note)
 
 
 def _identity(one: ScoredSample) -> tuple[object, ...]:
@@ -173,10 +162,9 @@ def _identity(one: ScoredSample) -> tuple[object, ...]:
 def _group_rows(runs: Sequence[Results], split: Callable[[Sequence[ScoredSample]], Groups]) -> Iterator[Row]:
     for run in runs:
         groups = split([one for one in run.scored if one.counts])
-        for key, judge in run.summary.judges.items():
-            for scoring in SCORINGS:
-                for name, members in groups.items():
-                    yield from _row(run, key, rates_of(members, judge.tasks, key, scoring), scoring=scoring, group=name)
+        for key, scoring, name in itertools.product(run.summary.judges, SCORINGS, groups):
+            rates = rates_of(groups[name], run.summary.judges[key].tasks, key, scoring)
+            yield from _row(run, _labels(run, key, scoring, group=name), rates)
 
 
 def _by_pair(scored: Sequence[ScoredSample]) -> Groups:
@@ -202,30 +190,18 @@ def _audit_rows(runs: Sequence[Results]) -> Iterator[Row]:
     for run in runs:
         if audit := (summary := run.summary).audit:
             cells = audit.model_dump(exclude={"images", "images_refused", "largest_change_accepted"})
-            if run.verdict and run.verdict.smallest_budgets:
-                cells["median_smallest_budget"] = run.verdict.median_smallest_budget
+            if run.judged and run.judged.smallest_budgets:
+                cells["median_smallest_budget"] = run.judged.median_smallest_budget
             if summary.searches:
                 cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
             yield Row({"run": run.name}, audit.images, cells, summary)
 
 
-def _step_rows(runs: Sequence[Results], steps: Callable[[JudgeSummary], Mapping[int, Rate]]) -> list[Row]:
-    return [
-        Row(_strict_labels(run, str(cost)), rate.samples, {"all_tasks": rate}, run.summary)
-        for run in runs
-        if run.verdict
-        for cost, rate in steps(run.verdict).items()
-    ]
-
-
-def _smallest_rows(runs: Sequence[Results]) -> list[Row]:
-    return [
-        Row(_strict_labels(run, name), 1, {"smallest_budget": levels}, run.summary)
-        for run in runs
-        if run.verdict
-        for name, levels in run.verdict.smallest_budgets.items()
-    ]
-
-
-def _strict_labels(run: Results, group: str) -> dict[str, str]:
-    return {"run": run.name, "judge": judge_label(run.judge, run.summary), "scoring": "strict", "group": group}
+def _csv_only(runs: Sequence[Results], key: str, measure: str, cells: Callable[[JudgeSummary], Mapping]) -> Table:
+    """One row for each of the main judge's `cells`: a rate at some cost, or one sample's figure."""
+    rows = []
+    for run in runs:
+        for group, cell in cells(run.judged).items() if run.judged else ():
+            labels = _labels(run, run.judge, "strict", group=str(group))
+            rows.append(Row(labels, cell.samples if isinstance(cell, Rate) else 1, {measure: cell}, run.summary))
+    return Table(key, "", rows, csv_only=True)

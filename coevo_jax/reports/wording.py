@@ -3,22 +3,19 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from coevo_jax.data.samples import Sample
 from coevo_jax.models.registry import TASKS
-from coevo_jax.runs.records import SearchLog
+from coevo_jax.runs.records import Record, SearchLog
 from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
 from coevo_jax.support.text import count
 from coevo_jax.tasks import SCORINGS, Scoring
-from coevo_jax.tasks.answers import Verdict
 
 _LISTED_IDS = 4
 _REGIONS = {"box": ", inside the box", "whole": ", over the whole image"}
-TASK_NAMES = {name: f"{task.title} ({name.upper()})" for name, task in TASKS.items()}
 
 
-class Said(NamedTuple):
-    """One answer in words, and whether it is a success under each scoring."""
+class AnswerInWords(NamedTuple):
+    """One answer, and whether it is a success under each scoring."""
 
     lines: list[str]
     success: dict[Scoring, bool]
@@ -29,6 +26,11 @@ def setting(name: str, value: Any) -> str:
     if name in ("epsilon", "step_size") and isinstance(value, float):
         return f"{value * 255:.6g}/255"
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def task_label(name: str) -> str:
+    """Such as "Caption (IC)"."""
+    return f"{TASKS[name].title} ({name.upper()})"
 
 
 def judge_label(key: str, summary: Summary) -> str:
@@ -88,7 +90,7 @@ def change_size(summary: Summary) -> str:
 
 
 def mismatch(name: str, summary: Summary, first_name: str, first: Summary) -> str:
-    """Why the difference between two runs may be one of limits and not of attacks, or nothing."""
+    """A warning if two runs differ in budget or region, so that their difference may not be the attacks'."""
     ours, theirs = allowed(summary.budget), allowed(first.budget)
     if summary.budget and ours == theirs:
         return ""
@@ -110,12 +112,11 @@ def cautions(summary: Summary) -> Iterator[str]:
 
 
 def remarks(summary: Summary) -> str:
-    """The tally where some sample is not simply finished and judged, and the cautions, or nothing."""
+    """What must be read with a run's rates: its tally if it is not complete, and the cautions."""
     return " ".join([*([] if summary.complete else [tally(summary)]), *cautions(summary)])
 
 
 def smallest_budget(levels: int | None) -> str:
-    """One sample's smallest budget."""
     return f"Smallest budget: {'none that the judge confirms' if levels is None else count(levels, 'grey level')}."
 
 
@@ -138,13 +139,14 @@ def attempts(log: SearchLog) -> str:
     return f"The search's own margins, by budget: {', '.join(tried)}." if tried else ""
 
 
-def before_and_after(verdict: Verdict, sample: Sample) -> dict[str, dict[str, Said]]:
-    """The answers by task and then by image ("clean", and "changed" where there is one)."""
-    table: dict[str, dict[str, Said]] = {}
+def before_and_after(record: Record, judge: str) -> dict[str, dict[str, AnswerInWords]]:
+    """The judge's answers by task and then by image ("clean", and "changed" where there is one)."""
+    table: dict[str, dict[str, AnswerInWords]] = {}
+    sample, verdict = record.sample, record.verdicts.get(judge)
     for image in IMAGES:
-        if answers := getattr(verdict, image):
+        if answers := getattr(verdict, image, None):
             for task in TASKS.values():
                 if own := task.answers_in(answers):
                     success = {name: task.succeeds(sample, own, name, clean=image == "clean") for name in SCORINGS}
-                    table.setdefault(task.name, {})[image] = Said(task.describe(sample, *own), success)
+                    table.setdefault(task.name, {})[image] = AnswerInWords(task.describe(sample, *own), success)
     return table

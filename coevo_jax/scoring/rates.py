@@ -1,9 +1,10 @@
-"""Success rates and differences between them, with 95% intervals."""
+"""Success rates, differences between them and success against cost, with 95% intervals."""
 
 import math
+import operator
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -11,15 +12,10 @@ from coevo_jax.models.registry import TASKS
 from coevo_jax.tasks.paper import PAPER_TASKS
 
 Success = Mapping[str, bool]
+Costs = Collection[int | None]
+"""The grey levels or the passes that each scored sample needed, and None where it did not succeed."""
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
-MEASURES = {
-    **{task: task.upper() for task in TASKS},
-    "average": "Average",
-    "all_tasks": "All tasks",
-    "ctsr3": "CTSR-3",
-    "ctsr4": "CTSR-4",
-}
 
 
 class Rate(BaseModel, frozen=True):
@@ -31,41 +27,51 @@ class Rate(BaseModel, frozen=True):
     samples: int
 
 
+def measure_titles() -> dict[str, str]:
+    """The heading of each measure, in the order of a table's columns."""
+    overall = {"average": "Average", "all_tasks": "All tasks", "ctsr3": "CTSR-3", "ctsr4": "CTSR-4"}
+    return {task: task.upper() for task in TASKS} | overall
+
+
 def rates(samples: Sequence[Success], tasks: Sequence[str]) -> dict[str, Rate]:
     """Every measure that the tasks allow. A failed attack is an empty mapping."""
-    values: dict[str, Counter[float]] = {}
-    for passed, count in Counter(_passed(sample, tasks) for sample in samples).items():
-        for measure, value in _measures(passed, tasks).items():
-            values.setdefault(measure, Counter())[value] += count
-    return {measure: _wilson(counts, len(tasks) if measure == "average" else 1) for measure, counts in values.items()}
-
-
-def share(succeeded: int, samples: int) -> Rate:
-    """The rate of one outcome."""
-    return _wilson(+Counter({1.0: succeeded, 0.0: samples - succeeded}), 1)
+    values = _by_measure(samples, tasks)
+    return {name: _wilson(Counter(own), len(tasks) if name == "average" else 1) for name, own in values.items()}
 
 
 def differences(pairs: Sequence[tuple[Success, Success]], tasks: Sequence[str]) -> dict[str, Rate]:
     """For each measure, the second of each pair less the first."""
-    values: dict[str, Counter[float]] = {}
-    for (first, second), count in Counter((_passed(a, tasks), _passed(b, tasks)) for a, b in pairs).items():
-        before = _measures(first, tasks)
-        for measure, value in _measures(second, tasks).items():
-            values.setdefault(measure, Counter())[value - before[measure]] += count
-    return {measure: _agresti_min(counts) for measure, counts in values.items()}
+    first, second = (_by_measure([pair[side] for pair in pairs], tasks) for side in (0, 1))
+    return {name: _agresti_min(Counter(map(operator.sub, second[name], first[name], strict=True))) for name in first}
 
 
-def _passed(sample: Success, tasks: Sequence[str]) -> frozenset[str]:
-    return frozenset(task for task in tasks if sample.get(task))
+def success_within(costs: Costs) -> dict[int, Rate]:
+    """The share of all samples that succeed at each cost or below, at the costs where it rises."""
+    steps, succeeded = {}, 0
+    for cost, count in sorted(Counter(cost for cost in costs if cost is not None).items()):
+        succeeded += count
+        steps[cost] = _wilson(+Counter({1.0: succeeded, 0.0: len(costs) - succeeded}), 1)
+    return steps
 
 
-def _measures(passed: frozenset[str], tasks: Sequence[str]) -> dict[str, float]:
-    measures: dict[str, float] = {task: task in passed for task in tasks}
-    measures |= {"average": len(passed) / len(tasks), "all_tasks": len(passed) == len(tasks)}
+def median_cost(costs: Costs) -> int | None:
+    """The least cost at which half of all samples succeed, or None if fewer ever do."""
+    median = statistics.median_low(math.inf if cost is None else cost for cost in costs) if costs else math.inf
+    return int(median) if math.isfinite(median) else None
+
+
+def _by_measure(samples: Sequence[Success], tasks: Sequence[str]) -> dict[str, list[float]]:
+    """Each measure's value for each sample."""
+    if not (samples and tasks):
+        return {}
+    passed = [{task for task in tasks if sample.get(task)} for sample in samples]
+    values: dict[str, list[float]] = {task: [task in own for own in passed] for task in tasks}
+    values["average"] = [len(own) / len(tasks) for own in passed]
+    values["all_tasks"] = [len(own) == len(tasks) for own in passed]
     for least in (3, 4):  # The paper's measures count only its own tasks.
         if len(PAPER_TASKS.keys() & tasks) >= least:
-            measures[f"ctsr{least}"] = len(PAPER_TASKS.keys() & passed) >= least
-    return measures
+            values[f"ctsr{least}"] = [len(PAPER_TASKS.keys() & own) >= least for own in passed]
+    return values
 
 
 def _wilson(counts: Counter[float], tasks: int) -> Rate:

@@ -1,6 +1,6 @@
 """A whole run in figures: `summary.json`."""
 
-import dataclasses
+import array
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -8,22 +8,20 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from coevo_jax.data.samples import Sample
 from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.runs.records import FORMAT_VERSION, Audit, Original, Record, Status
+from coevo_jax.runs.records import FORMAT_VERSION, Record
 from coevo_jax.scoring.budget import Budget
-from coevo_jax.scoring.effort import median_cost, success_within
-from coevo_jax.scoring.rates import Rate, Success, rates
+from coevo_jax.scoring.rates import Rate, Success, median_cost, rates, success_within
 from coevo_jax.scoring.rules import score
 from coevo_jax.tasks import SCORINGS, Scoring
 from coevo_jax.tasks.names import same_thing
 
-Image = Literal["clean", "changed"]
-IMAGES: tuple[Image, ...] = ("clean", "changed")
+ImageKind = Literal["clean", "changed"]
+IMAGES: tuple[ImageKind, ...] = ("clean", "changed")
 
 
-class Problem(BaseModel, frozen=True):
+class SampleProblem(BaseModel, frozen=True):
     """A sample without a sound changed image.
 
     A `failed` one counts as a failed attack. The saved image of a `damaged` one is missing or was replaced, and the
@@ -48,7 +46,7 @@ class JudgeSummary(BaseModel, frozen=True):
     tasks: list[str]
     judged: int
     unjudged: int
-    rates: dict[Scoring, dict[Image, dict[str, Rate]]]
+    rates: dict[Scoring, dict[ImageKind, dict[str, Rate]]]
     success_by_budget: dict[int, Rate] = {}
     success_by_passes: dict[int, Rate] = {}
     smallest_budgets: dict[str, int | None] = {}
@@ -73,7 +71,7 @@ class AuditSummary(BaseModel, frozen=True):
 
 
 class OtherVersions(BaseModel, frozen=True):
-    """So many samples were searched after a resume under these versions, which are not `run.json`'s."""
+    """How many samples were searched after a resume under these versions, which differ from `run.json`'s."""
 
     versions: dict[str, str]
     samples: int
@@ -102,62 +100,45 @@ class Summary(BaseModel, frozen=True):
     seconds: float
     mean_passes: float | None = None
     mean_seconds: float | None = None
-    problems: list[Problem]
+    problems: list[SampleProblem]
     budget: Budget | None = None
     no_gradient: list[str] = []
     other_versions: list[OtherVersions] = []
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class ScoredSample:
-    """What is kept of a record once it is scored: no answers and no curve, so that a whole run fits in memory."""
+class ScoredSample(Record):
+    """A record with scores in place of its answers, and a packed curve, so that a whole run fits in memory."""
 
-    sample: Sample
-    status: Status
-    reason: str | None
-    original: Original | None
-    audit: Audit | None
-    cost: tuple[int, float] | None
-    scores: dict[tuple[str, Scoring, Image], Success]
+    scores: dict[tuple[str, Scoring, ImageKind], Success]
     fault: str | None
-    responded: bool
-    versions: tuple[tuple[str, str], ...]
+    curve: Sequence[float]
 
     @classmethod
-    def of(cls, record: Record, folder: RunFolder) -> "ScoredSample":
+    def of(cls, record: Record, folder: RunFolder) -> ScoredSample:
         """Score all answers of one of the folder's records."""
-        scores: dict[tuple[str, Scoring, Image], Success] = {
+        scores: dict[tuple[str, Scoring, ImageKind], Success] = {
             (judge, scoring, image): score(answers, record.sample, scoring, clean=image == "clean")
             for judge, verdict in record.verdicts.items()
             for image in IMAGES
             if (answers := getattr(verdict, image))
             for scoring in SCORINGS
         }
-        log, status, reason = record.search, record.status, record.reason
+        log = record.search
+        kept = dict(record) | {"verdicts": {}, "search": log and log.model_copy(update={"curve": []})}
         if same_thing(record.sample.source, record.sample.target):  # Releases up to 0.2.2 accepted such a pair.
-            status, reason = "skipped", "the scoring cannot tell its source from its target"
-        return cls(
-            record.sample,
-            status,
-            reason,
-            record.original,
-            record.audit,
-            cost=(log.passes, log.seconds) if log else None,
-            scores=scores,
-            fault=folder.image_fault(record),
-            responded=not log or log.responded,
-            versions=tuple(sorted(log.versions.items())) if log else (),
-        )
+            kept |= {"status": "skipped", "reason": "the scoring cannot tell its source from its target"}
+        curve = array.array("f", log.curve if log else ())
+        return cls.model_construct(**kept, scores=scores, fault=folder.image_fault(record), curve=curve)
 
     @property
     def counts(self) -> bool:
         """Whether the sample belongs in the rates of the judges that have reached it."""
         return self.status in ("done", "failed")
 
-    def success(self, judge: str, scoring: Scoring, image: Image = "changed") -> Success | None:
+    def success(self, judge: str, scoring: Scoring, image: ImageKind = "changed") -> Success | None:
         """Success by task: empty for a failed attack, None where the sample belongs in no rate.
 
-        A failed attack waits its turn with the judge like any other, or a half-judged run would hold too many.
+        A failed attack counts only once the judge has seen its clean image, or a half-judged run's rate would be low.
         """
         if not self.counts or (judge, scoring, "clean") not in self.scores:
             return None
@@ -166,28 +147,25 @@ class ScoredSample:
         return self.scores.get((judge, scoring, image))
 
 
-def summarise(folder: RunFolder) -> Summary:
-    """Score a run, finished or not."""
-    return summarise_scored(folder, [ScoredSample.of(record, folder) for record in folder.records()])
-
-
-def summarise_scored(folder: RunFolder, scored: Sequence[ScoredSample]) -> Summary:
-    """The summary of a run whose records have been read already."""
+def summarise(folder: RunFolder, scored: Sequence[ScoredSample] | None = None) -> Summary:
+    """Score a run, finished or not. `scored` saves reading its records again."""
+    if scored is None:
+        scored = [ScoredSample.of(record, folder) for record in folder.records()]
     problems = [
-        Problem(
+        SampleProblem(
             id=one.sample.id,
             status="damaged" if one.status == "done" else one.status,
             reason=one.reason or one.fault or "no reason recorded",
         )
         for one in scored
         if one.status != "done" or one.fault
-    ] + [Problem(id=entry.id, status="rejected", reason=entry.reason) for entry in folder.dataset.rejected]
+    ] + [SampleProblem(id=entry.id, status="rejected", reason=entry.reason) for entry in folder.dataset.rejected]
     keys = dict.fromkeys([*folder.info.judges, *(judge for one in scored for judge, _, _ in one.scores)])
     judges = {key: _judge_summary(folder, key, scored) for key in keys}
     statuses = Counter(one.status for one in scored)
     unfinished = len(folder.dataset.samples) - len(scored)
-    costs = [one.cost for one in scored if one.cost]
-    versions = Counter(one.versions for one in scored if one.versions)
+    logs = [one.search for one in scored if one.search]
+    versions = Counter(tuple(sorted(log.versions.items())) for log in logs if log.versions)
     return Summary(
         complete=not (problems or unfinished or any(judge.unjudged for judge in judges.values())),
         samples=len(folder.dataset.samples) + len(folder.dataset.rejected),
@@ -199,24 +177,23 @@ def summarise_scored(folder: RunFolder, scored: Sequence[ScoredSample]) -> Summa
         unfinished=unfinished,
         judges=judges,
         audit=_audit_summary(scored),
-        searches=len(costs),
-        passes=sum(passes for passes, _ in costs),
-        seconds=sum(seconds for _, seconds in costs),
-        mean_passes=statistics.fmean(passes for passes, _ in costs) if costs else None,
-        mean_seconds=statistics.fmean(seconds for _, seconds in costs) if costs else None,
+        searches=len(logs),
+        passes=sum(log.passes for log in logs),
+        seconds=sum(log.seconds for log in logs),
+        mean_passes=statistics.fmean(log.passes for log in logs) if logs else None,
+        mean_seconds=statistics.fmean(log.seconds for log in logs) if logs else None,
         problems=problems,
         budget=Budget.of(folder.info),
-        no_gradient=[one.sample.id for one in scored if not one.responded],
+        no_gradient=[one.sample.id for one in scored if one.search and not one.search.responded],
         other_versions=[OtherVersions(versions=dict(pairs), samples=number) for pairs, number in versions.items()],
     )
 
 
 def rates_of(
-    scored: Sequence[ScoredSample], tasks: Sequence[str], judge: str, scoring: Scoring, image: Image = "changed"
+    scored: Sequence[ScoredSample], tasks: Sequence[str], judge: str, scoring: Scoring, image: ImageKind = "changed"
 ) -> dict[str, Rate]:
     """The rates over those of the samples that count."""
-    successes = [success for one in scored if (success := one.success(judge, scoring, image)) is not None]
-    return rates(successes, tasks) if tasks else {}
+    return rates([success for one in scored if (success := one.success(judge, scoring, image)) is not None], tasks)
 
 
 def _judge_summary(folder: RunFolder, key: str, scored: Sequence[ScoredSample]) -> JudgeSummary:
@@ -224,7 +201,12 @@ def _judge_summary(folder: RunFolder, key: str, scored: Sequence[ScoredSample]) 
     tasks = [task for task in TASKS if task in answered]
     reached = Counter((one.status, one.success(key, "strict") is not None) for one in scored)
     searched, judge = folder.info.model, folder.info.judges.get(key)
-    budgets, passes = _costs_of_success(scored, key) if tasks else ({}, [])
+    budgets, passes = {}, []
+    for one in scored:
+        if tasks and (success := one.success(key, "strict")) is not None:
+            confirmed = bool(success) and all(success.values())
+            budgets[one.sample.id] = one.audit.largest_change if confirmed and one.audit else None
+            passes.append(one.search.passes if confirmed and one.search else None)
     smallest = budgets if folder.info.settings.get("smallest_epsilon") else {}
     return JudgeSummary(
         transfer_from=searched.name if searched and judge and judge.revision != searched.revision else None,
@@ -239,17 +221,6 @@ def _judge_summary(folder: RunFolder, key: str, scored: Sequence[ScoredSample]) 
         smallest_budgets=smallest,
         median_smallest_budget=median_cost(smallest.values()),
     )
-
-
-def _costs_of_success(scored: Sequence[ScoredSample], judge: str) -> tuple[dict[str, int | None], list[int | None]]:
-    """The grey levels and the passes of each sample that counts, with None unless the judge confirms all tasks."""
-    budgets, passes = {}, []
-    for one in scored:
-        if (success := one.success(judge, "strict")) is not None:
-            confirmed = bool(success) and all(success.values())
-            budgets[one.sample.id] = one.audit.largest_change if confirmed and one.audit else None
-            passes.append(one.cost[0] if confirmed and one.cost else None)
-    return budgets, passes
 
 
 def _audit_summary(scored: Sequence[ScoredSample]) -> AuditSummary | None:

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import json
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from coevo_jax.runs.records import ModelInfo, RunInfo
 from coevo_jax.settings import Settings, grey_levels
 from coevo_jax.support.files import hash_if_readable
 
+SYNONYMS = {"attack-bard": "tlm-ic"}  # A sweep runs a method that has two names under the second.
+_SAME_METHOD = SYNONYMS | {"pgd-box": "pgd", "coevo-nobox": "coevo"}  # The region is a setting of its own.
 _TIMED_SAMPLES = 20
 
 
@@ -37,31 +39,35 @@ class ExistingRun:
         """Read a run folder, without keeping its samples."""
         samples = len(folder.dataset.samples)
         logs = [record.search for record in itertools.islice(folder.records(), _TIMED_SAMPLES) if record.search]
-        # A sample that had to wait for the compiler is slower, so of two the lower counts.
+        # A sample that had to wait for the compiler is slower, so the median of two is the lower.
         paces = [log.seconds / log.passes for log in logs if log.passes]
         at_once = min(folder.info.hardware.get("devices", 1), samples)
         pace = statistics.median_low(paces) / at_once if paces else None
-        searched = samples - len(folder.pending())
-        return cls(folder.path, folder.info, samples, searched, pace)
+        return cls(folder.path, folder.info, samples, samples - len(folder.pending()), pace)
 
     @functools.cached_property
     def search(self) -> dict[str, Any]:
         """The settings that decide its images."""
         return search_of(self.info, unused_in(self.info) or ())
 
+    def is_search(self, wanted: RunInfo) -> bool:
+        """Whether it has the weights, the method and the settings of that run."""
+        assert wanted.model and wanted.unused is not None
+        if not self.is_of(wanted.model) or self.info.method_code != wanted.method_code:
+            return False
+        # An older run of a user's method does not say what it left unused, so all its settings must be equal.
+        ours, theirs = search_of(self.info, ()), search_of(wanted, ())
+        same_method = ours["method"] == theirs["method"]
+        return same_method and (ours == theirs or self.search == search_of(wanted, wanted.unused))
+
     def is_of(self, model: ModelInfo) -> bool:
         """Whether these weights were searched."""
         return self.info.model is not None and self.info.model.revision == model.revision
 
 
-def scan(out: Path) -> list[ExistingRun]:
-    """The runs directly inside `out`."""
-    return [ExistingRun.of(RunFolder(path.parent)) for path in sorted(out.glob("*/run.json"))]
-
-
 def find(runs: Iterable[ExistingRun], wanted: RunInfo, dataset: Dataset) -> ExistingRun | None:
     """The most advanced run of this search whose results are all of these samples. Its counts are those of `view`."""
-    views = filter(None, (view(run.path, dataset) for run in _same_search(runs, wanted)))
+    views = filter(None, (view(run.path, dataset) for run in runs if run.is_search(wanted)))
     return max(map(ExistingRun.of, views), key=lambda run: run.searched, default=None)
 
 
@@ -79,7 +85,8 @@ def view(path: Path, dataset: Dataset) -> RunFolder | None:
 def search_of(info: RunInfo, unused: Iterable[str]) -> dict[str, Any]:
     """The settings that decide a run's images. Runs of one model in which these are equal are the same search."""
     settings = dataclasses.asdict(Settings()) | info.settings
-    settings["method"] = _kind(info)
+    method = info.settings.get("method", "")
+    settings["method"] = _SAME_METHOD.get(method, method)
     ignored = {"model", "revision", "passes", *unused}
     if epsilon := settings["epsilon"]:
         ignored.discard("steps")  # What is stored there is what --passes pays for.
@@ -89,30 +96,6 @@ def search_of(info: RunInfo, unused: Iterable[str]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in ignored}
 
 
-def _same_search(runs: Iterable[ExistingRun], wanted: RunInfo) -> Iterator[ExistingRun]:
-    assert wanted.model and wanted.unused is not None
-    search = search_of(wanted, wanted.unused)
-    for run in runs:
-        alike = run.is_of(wanted.model) and (_kind(run.info), run.info.method_code) == (
-            _kind(wanted),
-            wanted.method_code,
-        )
-        # An older run of a user's method does not say what it left unused, so all its settings must be equal.
-        if alike and (run.search == search or search_of(run.info, ()) == search_of(wanted, ())):
-            yield run
-
-
-def _kind(info: RunInfo) -> str:
-    """The same for methods that differ only in their region, which is a setting of its own."""
-    name = one_name(info.settings.get("method", ""))
-    return {"pgd-box": "pgd", "coevo-nobox": "coevo"}.get(name, name)
-
-
-def one_name(method: str) -> str:
-    """The name under which a sweep runs a method that has two."""
-    return "tlm-ic" if method == "attack-bard" else method
-
-
 def digest(*parts: Any) -> str:
     """A short name for JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
@@ -120,12 +103,6 @@ def digest(*parts: Any) -> str:
 
 def samples_key(dataset: Dataset) -> str:
     """For the names of files: equal for data sets with the same samples in the same order, wherever they lie."""
-    return digest(
-        [
-            (
-                one.model_dump(exclude={"image", "target_image"}),
-                [hash_if_readable(path) for path in (one.image, one.target_image) if path],
-            )
-            for one in dataset.samples
-        ]
-    )
+    fields = [one.model_dump(exclude={"image", "target_image"}) for one in dataset.samples]
+    images = [[hash_if_readable(path) for path in (one.image, one.target_image) if path] for one in dataset.samples]
+    return digest(list(zip(fields, images, strict=True)))

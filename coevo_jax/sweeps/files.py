@@ -1,13 +1,10 @@
 """A study's files: a page, CSV, LaTeX and its plot."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import quote
 
 from coevo_jax.reports.exports import CSV_START, LATEX_START, as_csv, as_latex
-from coevo_jax.reports.gallery import data_url
 from coevo_jax.reports.output import PAGE, check_place
-from coevo_jax.reports.page import HTML_START, render
+from coevo_jax.reports.page import HTML_START, data_url, render
 from coevo_jax.reports.tables import Table
 from coevo_jax.support.files import atomic, write_text
 from coevo_jax.sweeps import existing
@@ -24,26 +21,25 @@ def place(plan: Plan, study: Study) -> Path:
 
     The name stands for the runs and the judges, so the same table at other settings gets other files.
     """
-    jobs = [plan.job(row) for row in study.rows]
-    stem = plan.out / TABLES / f"{study.name}-{existing.digest([(job.key, plan.judges(study, job)) for job in jobs])}"
+    runs = [plan.run_of[row] for row in study.rows]
+    stem = plan.out / TABLES / f"{study.name}-{existing.digest([(run.key, plan.judges(study, run)) for run in runs])}"
     for suffix, start in _STARTS.items():
         check_place(stem.with_suffix(suffix), start)
     return stem
 
 
-def write(stem: Path, study: Study, table: Table, folders: Mapping[str, Path]) -> list[Path]:
-    """Write the files and return their paths. `folders` holds the run of each row that has one."""
+def write(stem: Path, plan: Plan, study: Study, table: Table) -> list[Path]:
+    """Write the files and return their paths. There are none if no row has begun."""
+    reports = {row.label: run.path / PAGE for row in study.rows if (run := plan.run_of[row]).found}
+    if not reports:
+        return []
     written, plot = [stem.with_suffix(suffix) for suffix in _STARTS], None
     if study.plot:
         picture = draw(study, table)
         with atomic(stem.with_suffix(".png")) as file:
             file.write(picture)
         written, plot = [*written, stem.with_suffix(".png")], data_url("image/png", picture)
-    links = {
-        label: (path.name, f"../{quote(path.name, errors='surrogateescape')}/{PAGE}" if (path / PAGE).exists() else "")
-        for label, path in folders.items()
-    }
-    page = render("sweep.html", table=table, plot=plot, links=links, stem=stem.name)
+    page = render("sweep.html", table=table, plot=plot, reports=reports, stem=stem)
     for path, text in zip(written, (page, as_csv([table]), as_latex([table])), strict=False):
         write_text(path, text)
     return written

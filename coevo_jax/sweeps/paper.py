@@ -7,6 +7,14 @@ Figures = dict[str, Published]
 SAMPLES = 3000
 SEARCHED = "florence2-large"
 TRANSFER_JUDGES = ("ofa-large", "unifiedio2-large")
+SOURCE_NOTE = (
+    f"The paper's figures are as Lin et al. print them, for {SAMPLES:,} CrossVLAD images searched "
+    "on Florence-2-large, without intervals. They were not measured here."
+)
+TRANSFER_NOTE = (
+    "Our rows for other judges are transfer: the searched model's images, judged by another. The paper says the same "
+    "of its own, yet prints more for UnifiedIO-2 than for Florence-2, so those may have been searched on that model."
+)
 
 
 def _figures(line: str, measures: str = "ic od rc ol average ctsr4 ctsr3") -> Figures:

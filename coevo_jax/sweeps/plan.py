@@ -19,6 +19,7 @@ from coevo_jax.pipeline.judging import identify, resolve_judges
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, RunInfo
 from coevo_jax.scoring.budget import Budget
+from coevo_jax.scoring.summary import Summary, summarise
 from coevo_jax.settings import Settings
 from coevo_jax.support.progress import inform
 from coevo_jax.sweeps import existing
@@ -28,24 +29,44 @@ from coevo_jax.sweeps.studies import Study, StudyRow
 
 @dataclasses.dataclass(eq=False)
 class PlannedRun:
-    """One run. `passes` is the most for a sample, and `refusal` says why the model cannot run the method.
+    """One run, which several rows may share. `refusal` says why the model cannot run the method.
 
     `searched` is the checkpoint, unless the method brings its own encoder.
-    `judges` holds the names of those that must judge it, and is None unless a chosen row needs the run.
+    `judges` holds the names of those that must judge it, and is empty unless a chosen row needs the run.
     """
 
     key: str
     settings: Settings
+    method: methods.Method
     checkpoint: Checkpoint
     searched: ModelInfo
-    passes: int
     dataset: Dataset
     budget: Budget | None
     unused: list[str]
     path: Path
     found: ExistingRun | None
-    refusal: str | None = None
-    judges: list[str] | None = None
+    refusal: str | None
+    judges: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def passes(self) -> int:
+        """The most that one sample takes."""
+        return self.method.cost.most_in_all(self.settings)
+
+    @property
+    def other_judges(self) -> list[str]:
+        """Its judges, without the searched model."""
+        return [name for name in self.judges if name != self.checkpoint.source]
+
+    @functools.cached_property
+    def folder(self) -> RunFolder:
+        """Its folder, which must exist. It is read once, so ask only after the sweep has run."""
+        return existing.view(self.path, self.dataset) or RunFolder(self.path)
+
+    @functools.cached_property
+    def summary(self) -> Summary | None:
+        """The figures of `folder`, if the run has begun."""
+        return summarise(self.folder) if self.found else None
 
     @property
     def samples(self) -> int:
@@ -67,81 +88,71 @@ class Plan:
         if (out / "run.json").exists():
             raise InputError(f"{out} is one run, and a sweep needs a folder of runs: give --out {out.parent}, say")
         self.studies, self.base, self.dataset, self.out = studies, base, dataset, out
-        self.runs = existing.scan(out)
+        self.existing_runs = [ExistingRun.of(RunFolder(path.parent)) for path in sorted(out.glob("*/run.json"))]
         self._judges = list(dict.fromkeys(judges))
         self._resolve = functools.cache(checkpoints.resolve)
         self._judge = functools.cache(_set_up)
         self._samples = functools.cache(self._identify_samples)
-        self._jobs: dict[str, PlannedRun] = {}
+        self._by_key: dict[str, PlannedRun] = {}
         # Wrong settings are refused before the first model is fetched.
-        checked = {id(row): self._checked(study, row) for study in studies for row in study.rows}
-        self._by_row = {row: self._job(*parts) for row, parts in checked.items()}
+        study_of = {row: study for study in studies for row in study.rows}
+        checked = {row: _checked(row, dataclasses.replace(base, protocol=study_of[row].protocol)) for row in study_of}
+        self.run_of = {row: self._plan(*parts) for row, parts in checked.items()}
 
-    def job(self, row: StudyRow) -> PlannedRun:
-        """The run that gives a row its figures."""
-        return self._by_row[id(row)]
+    def searches(self, study: Study) -> dict[str, PlannedRun]:
+        """By label, the run of each row that shows changed images."""
+        return {row.label: self.run_of[row] for row in study.rows if not row.clean}
 
-    def repeats(self, study: Study) -> dict[str, tuple[StudyRow, StudyRow]]:
-        """By label, each row whose search is the very same as an earlier row's, with that row."""
-        firsts: dict[PlannedRun, StudyRow] = {}
-        pairs = [(row, firsts.setdefault(self.job(row), row)) for row in study.rows if not row.clean]
-        return {row.label: (row, first) for row, first in pairs if row.label != first.label}
+    def repeats(self, study: Study) -> dict[StudyRow, StudyRow]:
+        """For each row whose search is the same as an earlier row's, that earlier row."""
+        firsts = {self.run_of[row]: row for row in reversed(study.rows) if not row.clean}
+        pairs = [(row, firsts[self.run_of[row]]) for row in study.rows if not row.clean]
+        return {row: first for row, first in pairs if row.label != first.label}
 
-    def judges(self, study: Study, job: PlannedRun) -> list[str]:
+    def judges(self, study: Study, run: PlannedRun) -> list[str]:
         """The names of a row's judges. The searched model goes by its source."""
-        named = [job.checkpoint.source if name == job.settings.model else name for name in self._judges]
-        return named or [job.checkpoint.source, *study.judges]
+        named = [run.checkpoint.source if name == run.settings.model else name for name in self._judges]
+        return named or [run.checkpoint.source, *study.judges]
 
-    def judge(self, job: PlannedRun, name: str) -> Checkpoint | None:
+    def judge(self, run: PlannedRun, name: str) -> Checkpoint | None:
         """One of a row's judges, or None if it is not set up."""
-        return job.checkpoint if name == job.checkpoint.source else self._judge(name)
+        return run.checkpoint if name == run.checkpoint.source else self._judge(name)
 
     def choose(self, rows: Sequence[StudyRow]) -> list[PlannedRun]:
         """The runs for these rows, in order. Refuses whatever would stop one of them later."""
-        wanted = set(map(id, rows))
-        needed: list[PlannedRun] = []
+        needed: dict[PlannedRun, None] = {}
         for study in self.studies:
-            able = [(row, self.job(row)) for row in study.rows if id(row) in wanted and not self.job(row).refusal]
+            able = [(row, self.run_of[row]) for row in study.rows if row in rows and not self.run_of[row].refusal]
             # Any run of all the samples judges their clean images too.
-            covered = any(not row.clean and len(job.dataset.samples) == len(self.dataset.samples) for row, job in able)
-            for row, job in able:
+            covered = any(not row.clean and len(run.dataset.samples) == len(self.dataset.samples) for row, run in able)
+            for row, run in able:
                 if not (row.clean and covered):
-                    job.judges = list(dict.fromkeys([*(job.judges or ()), *self.judges(study, job)]))
-                    needed.append(job)
-        jobs = list(dict.fromkeys(needed))
-        if not jobs:
-            raise InputError(self.job(rows[0]).refusal)
-        for job in jobs:
-            self._check(job)
-        return jobs
+                    run.judges = list(dict.fromkeys([*run.judges, *self.judges(study, run)]))
+                    needed[run] = None
+        if not needed:
+            raise InputError(self.run_of[rows[0]].refusal)
+        for run in needed:
+            self._check(run)
+        return list(needed)
 
-    def run(self, job: PlannedRun, *, verbose: bool = False) -> pipeline.Run:
+    def execute(self, run: PlannedRun, *, verbose: bool = False) -> Summary:
         """Search and judge what a chosen run still lacks."""
-        settings = job.settings
-        if job.found:  # It may have been made under the method's other name, or with other values of unused settings.
-            stored: dict[str, Any] = job.found.info.settings | {"target_image": settings.target_image}
+        settings = run.settings
+        if run.found:  # It may have been made under the method's other name, or with other values of unused settings.
+            stored = run.found.info.settings | {"target_image": settings.target_image}
             stored |= {"steps": Settings.steps} if stored.get("passes") else {"passes": None}
             settings = dataclasses.replace(settings, **stored)
-        run, others = None, self._other_judges(job)
-        if others != job.judges:  # Naming no judge stands for the searched model, at its very revision.
-            run = pipeline.execute(self.dataset, settings, job.path, (), (), verbose=verbose)
+        result, others = None, run.other_judges
+        if others != run.judges:  # With no judge named, the searched model judges, at the revision that was searched.
+            result = pipeline.execute(self.dataset, settings, run.path, (), (), verbose=verbose)
         if others:
-            run = pipeline.execute(self.dataset, settings, job.path, others, (), verbose=verbose)
-        assert run is not None
-        job.found, job.budget = ExistingRun.of(run.folder), run.summary.budget
-        self.runs = [other for other in self.runs if other.path != job.path] + [job.found]
-        return run
+            result = pipeline.execute(self.dataset, settings, run.path, others, (), verbose=verbose)
+        assert result is not None
+        run.found, run.budget = ExistingRun.of(result.folder), result.summary.budget
+        self.existing_runs = [other for other in self.existing_runs if other.path != run.path] + [run.found]
+        return result.summary
 
-    def _checked(self, study: Study, row: StudyRow) -> tuple[Settings, methods.Method, dict[str, Any]]:
-        try:
-            settings = row.settings(dataclasses.replace(self.base, protocol=study.protocol))
-            settings = dataclasses.replace(settings, method=existing.one_name(settings.method))
-            method = methods.build(settings)
-            return settings, method, pipeline.stored_settings(settings, method)
-        except InputError as error:
-            raise InputError(f"row {row.label!r}: {error}") from None
-
-    def _job(self, settings: Settings, method: methods.Method, stored: dict[str, Any]) -> PlannedRun:
+    def _plan(self, settings: Settings, method: methods.Method, stored: dict[str, Any]) -> PlannedRun:
         checkpoint = self._resolve(settings.model, settings.revision)
         code = methods.code_digest(settings.method)
         searched = pipeline.searched_model(settings, method, checkpoint)
@@ -149,17 +160,17 @@ class Plan:
         unused = methods.unused(settings, method)
         info = RunInfo(settings=stored, model=searched, method_code=code, unused=unused)
         key = existing.digest(existing.search_of(info, unused), searched.revision, code, samples)
-        if key in self._jobs:
-            return self._jobs[key]
+        if key in self._by_key:
+            return self._by_key[key]
         # Rows that differ only in their target pictures must not both take a run that has no result yet.
-        taken = {job.path for job in self._jobs.values()}
-        found = existing.find((run for run in self.runs if run.path not in taken), info, dataset)
+        taken = {other.path for other in self._by_key.values()}
+        found = existing.find((other for other in self.existing_runs if other.path not in taken), info, dataset)
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
-        passes, path = method.cost.most_in_all(settings), found.path if found else self._free(f"{name}-{key}")
+        path = found.path if found else self._free(f"{name}-{key}")
         refusal = pipeline.refusal(settings, method, checkpoint)
         budget = Budget.of(found.info if found else info, None if method.encoder else checkpoint.family.pixel_std)
-        job = PlannedRun(key, settings, checkpoint, searched, passes, dataset, budget, unused, path, found, refusal)
-        return self._jobs.setdefault(key, job)
+        run = PlannedRun(key, settings, method, checkpoint, searched, dataset, budget, unused, path, found, refusal)
+        return self._by_key.setdefault(key, run)
 
     def _free(self, name: str) -> Path:
         """A new run's folder. The run that first had this name may since have grown by other samples."""
@@ -174,27 +185,34 @@ class Plan:
                 dataset = with_target_pictures(dataset, target_image, lambda line: None)
         return dataset, existing.samples_key(dataset)
 
-    def _other_judges(self, job: PlannedRun) -> list[str]:
-        return [name for name in job.judges or () if name != job.checkpoint.source]
-
-    def _check(self, job: PlannedRun) -> None:
-        if methods.build(job.settings).wants_picture:
-            method = job.settings.method
+    def _check(self, run: PlannedRun) -> None:
+        if run.method.wants_picture:
+            method = run.settings.method
             try:
-                with_target_pictures(self.dataset, job.settings.target_image, lambda line: inform(f"{method}: {line}"))
+                with_target_pictures(self.dataset, run.settings.target_image, lambda line: inform(f"{method}: {line}"))
             except InputError as error:
                 raise InputError(f"{method}: {error}; or choose the other rows with --rows") from None
         try:
-            judges = resolve_judges(self._other_judges(job), None, ())
+            judges = resolve_judges(run.other_judges, None, ())
         except InputError as error:
-            hint = "" if self._judges else f". To go on without it, add --judge {job.settings.model}"
+            hint = "" if self._judges else f". To go on without it, add --judge {run.settings.model}"
             raise InputError(f"{str(error).rstrip('.')}{hint}") from None
-        if job.found:
-            folder = RunFolder(job.path)
+        if run.found:
+            folder = RunFolder(run.path)
             for judge in judges:
                 identify(folder, judge)
         else:
-            check_available(job.path, {})
+            check_available(run.path, {})
+
+
+def _checked(row: StudyRow, base: Settings) -> tuple[Settings, methods.Method, dict[str, Any]]:
+    try:
+        settings = row.settings(base)
+        settings = dataclasses.replace(settings, method=existing.SYNONYMS.get(settings.method, settings.method))
+        method = methods.build(settings)
+        return settings, method, pipeline.stored_settings(settings, method)
+    except InputError as error:
+        raise InputError(f"row {row.label!r}: {error}") from None
 
 
 def _set_up(judge: str) -> Checkpoint | None:

@@ -5,31 +5,28 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from coevo_jax.reports import tables
-from coevo_jax.reports.efforts import COLOURS
-from coevo_jax.reports.tables import Published, Table
-from coevo_jax.scoring.rates import MEASURES, Rate
+from coevo_jax.reports.charts import COLOURS, MUTED, styled
+from coevo_jax.reports.tables import Published, Row, Table
+from coevo_jax.scoring.rates import Rate, measure_titles
 from coevo_jax.support.text import printable
 from coevo_jax.sweeps.figures import OURS, PAPER
 from coevo_jax.sweeps.studies import Study
 from coevo_jax.tasks.paper import PAPER_TASKS
 
-_STYLE = {"text.parse_math": False, "font.size": 10, "axes.spines.top": False, "axes.spines.right": False}
-_TITLES = MEASURES | {"all_tasks": "All tasks (paper: CTSR-4)"}
+_TITLES = measure_titles() | {"all_tasks": "All tasks (paper: CTSR-4)"}
 _EPSILON = {
     "crossvlad": "Epsilon of the normalised input: see the grey levels below",
     "pixels": "Epsilon: ours in grey levels, which the paper's may not be (see below)",
 }
-_BARS: dict[str, Any] = {"edgecolor": "white", "ecolor": "#5d6875"}
+_BARS: dict[str, Any] = {"edgecolor": "white", "ecolor": MUTED}
 _PAPER: dict[str, Any] = {"linestyle": "--", "marker": "o", "markerfacecolor": "white", "linewidth": 1}
 
-Rows = Sequence[tables.Row]
+Rows = Sequence[Row]
 
 
 def draw(study: Study, table: Table) -> bytes:
@@ -39,13 +36,13 @@ def draw(study: Study, table: Table) -> bytes:
     papers, ours = [row for row in rows if row.published], [row for row in rows if not row.published]
     notes = [line for note in table.notes for line in textwrap.wrap(printable(note), 170)]
     foot = 0.16 * len(notes) + 0.15
-    with matplotlib.style.context(["default", _STYLE]):
+    with styled():
         figure = Figure(figsize=(11, 4.6 + foot), dpi=120)
         figure.set_layout_engine("constrained", rect=(0, foot / (4.6 + foot), 1, 4.6 / (4.6 + foot)))
         left, right = figure.subplots(1, 2)
         {"tasks": _tasks, "time": _time, "budget": _budget}[study.plot or ""](left, right, study, papers, ours)
         figure.suptitle(printable(f"{study.title}. Judge: {first['judge']}; {first['scoring']} scoring."))
-        figure.text(0.01, 0.015, "\n".join(notes), size=8, color="#5d6875", va="bottom")
+        figure.text(0.01, 0.015, "\n".join(notes), size=8, color=MUTED, va="bottom")
         file = io.BytesIO()
         figure.savefig(file, format="png")
     return file.getvalue()
@@ -84,7 +81,7 @@ def _budget(left: Axes, right: Axes, study: Study, papers: Rows, ours: Rows) -> 
 
 
 def _time(left: Axes, right: Axes, study: Study, papers: Rows, ours: Rows) -> None:
-    series: dict[str, list[tables.Row]] = {}
+    series: dict[str, list[Row]] = {}
     for row, figures in zip(study.rows, ours, strict=True):
         series.setdefault(row.changes["method"], []).append(figures)
     for (method, rows), colour, marker in zip(series.items(), COLOURS, "os", strict=False):
@@ -110,7 +107,7 @@ def _percent(rows: Rows, measure: str) -> tuple[np.ndarray, np.ndarray]:
     return 100 * values, 100 * errors
 
 
-def _tick(row: tables.Row) -> str:
+def _tick(row: Row) -> str:
     star = any(isinstance(cell, Published) and cell.slip for cell in row.cells.values())
     state = row.labels["run"].rpartition(", ")[2]
     return row.labels["group"] + "*" * star + f"\n({state})" * (state not in (PAPER, OURS))

@@ -34,7 +34,7 @@ _METHODS = {
 _NO_SEARCH: dict[str, Any] = {"method": "pgd-box", "epsilon": 0, "step_size": None, "passes": None}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class StudyRow:
     """`published` holds the paper's figures by judge. A `clean` row shows the unchanged images."""
 
@@ -52,8 +52,8 @@ class StudyRow:
 class Study:
     """One table, with its plot if it has one. `judges` come after the searched model.
 
-    `implied` names the settings in which its methods differ, so that one value for all would make the labels false.
-    `protocol` holds unless --protocol is given. It is each study's own, whatever is named beside it.
+    `implied` names the settings in which its methods differ. One value for all rows would make their labels false.
+    `protocol` holds unless --protocol is given, even where the command also names a study with the other one.
     """
 
     name: str
@@ -167,9 +167,8 @@ def _grid(vary: Sequence[Sequence[str]]) -> Study:
         StudyRow(", ".join(label for label, _ in point), dict(zip(axes, (value for _, value in point), strict=True)))
         for point in itertools.product(*axes.values())
     ]
-    return Study(
-        "grid", f"Grid over {', '.join(option(name)[2:] for name in axes)}", rows, "Setting", protocol="pixels"
-    )
+    title = f"Grid over {', '.join(option(name)[2:] for name in axes)}"
+    return Study("grid", title, rows, "Setting", protocol="pixels")
 
 
 def _value(name: str, text: str) -> Any:
@@ -182,17 +181,13 @@ def _value(name: str, text: str) -> Any:
 
 _TASK_ROWS = _method_rows({paper.SEARCHED: paper.TABLE_S1})
 _BUDGET_ROWS = [StudyRow(label, {"epsilon": label}, {paper.SEARCHED: row}) for label, row in paper.TABLE_S2.items()]
-_TRANSFER = (
-    "Our rows for other judges are transfer: the searched model's images, judged by another. The paper says the same "
-    "of its own, yet prints more for UnifiedIO-2 than for Florence-2, so those may have been searched on that model."
-)
 _FIXED = {
     "i": Study(
         "table-I",
         "Table I: methods and models",
         _method_rows(paper.TABLE_I),
         judges=paper.TRANSFER_JUDGES,
-        notes=[_TRANSFER],
+        notes=[paper.TRANSFER_NOTE],
     ),
     "ii": Study("table-II", "Table II: ablations", _method_rows({paper.SEARCHED: paper.TABLE_II}), implied=["region"]),
     "iii": Study("table-III", "Table III: population sizes", _population_rows(), "Populations"),

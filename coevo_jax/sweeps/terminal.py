@@ -1,19 +1,20 @@
 """A sweep's plan and its tables in the terminal, within 80 columns."""
 
+import itertools
 from collections.abc import Sequence
 
-from rich import box
 from rich.table import Column
-from rich.table import Table as Grid
 from rich.text import Text
 
+from coevo_jax.models.registry import TASKS
 from coevo_jax.reports.tables import Cell, Table
+from coevo_jax.reports.terminal import grid, show
 from coevo_jax.scoring.rates import Rate
-from coevo_jax.support import cli
 from coevo_jax.support.text import count, printable
 from coevo_jax.sweeps import notes
 from coevo_jax.sweeps.plan import Plan, PlannedRun
 from coevo_jax.sweeps.timing import Clock, duration
+from coevo_jax.tasks.paper import PAPER_TASKS
 
 _SHORT = {
     "average": "Avg",
@@ -24,75 +25,63 @@ _SHORT = {
 }
 
 
-def print_plan(plan: Plan, jobs: Sequence[PlannedRun], clock: Clock) -> None:
+def print_plan(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> None:
     """Each row's run and what it still costs, then the time for all chosen runs."""
-    console, counted = cli.console(), set()
+    counted = set()
     for study in plan.studies:
         figures = (Column(title, justify="right", no_wrap=True) for title in ("Passes", "To search", "Time"))
-        grid = _grid("", Column(study.heading, overflow="fold"), *figures, Column("Run", overflow="fold"))
+        table = grid("", Column(study.heading, overflow="fold"), *figures, Column("Run", overflow="fold"), padding=0)
         for number, row in enumerate(study.rows, 1):
-            job = plan.job(row)
-            if job.refusal or (row.clean and job.judges is None):
-                cells = ["", "", "", "cannot run" if job.refusal else "from any other row"]
-            elif job.judges is None or job in counted:
-                cells = [f"{job.passes:,}", "", "", "shared, see above" if job in counted else "not chosen"]
+            run = plan.run_of[row]
+            if run.refusal or (row.clean and not run.judges):
+                cells = ["", "", "", "cannot run" if run.refusal else "from any other row"]
+            elif not run.judges or run in counted:
+                cells = [f"{run.passes:,}", "", "", "shared, see above" if run in counted else "not chosen"]
             else:
-                counted.add(job)
-                cells = [f"{job.passes:,}", f"{job.left:,}/{job.samples:,}", duration(clock.seconds([job]))]
-                cells.append(job.path.name)
-            grid.add_row(str(number), *(Text(printable(cell)) for cell in (row.label, *cells)))
-        console.print(f"\nPlan for {study.title}", style="bold")
-        console.print(grid, soft_wrap=False)
-        for note in notes.on_rows(plan, study):
-            console.print(printable(note), soft_wrap=False)
-    passes = sum(job.left * job.passes for job in jobs)
-    line = f"Nothing is left to search in {plan.out}."
-    if passes:
-        runs = count(sum(job.left > 0 for job in jobs), "run")
-        line = f"{runs} to search in {plan.out}: at most {passes:,} passes. "
-        line += _estimate(jobs, clock, passes)
-    console.print()
-    console.print(printable(line), soft_wrap=False)
+                counted.add(run)
+                cells = [f"{run.passes:,}", f"{run.left:,}/{run.samples:,}", duration(clock.seconds([run]))]
+                cells.append(run.path.name)
+            table.add_row(str(number), *(Text(printable(cell)) for cell in (row.label, *cells)))
+        show("", f"Plan for {study.title}", style="bold")
+        show(table, *notes.on_rows(plan, study))
+    show("", _estimate(plan, runs, clock))
 
 
 def print_table(table: Table) -> None:
     """One grid for each judge and scoring, with each interval under its rate, and then the notes."""
-    console, grid, part, group = cli.console(), None, "", ""
-    columns = [key for key in table.columns if key not in ("ctsr4", "budget")]  # The notes give the budget.
-    four = all("ctsr4" in row.cells for row in table.rows if row.cells.get("all_tasks"))
-    titles = {**table.headings, **_SHORT} | ({"all_tasks": "CTSR-4"} if four else {})
-    grids: dict[str, Grid] = {}
-    for row in table.rows:
-        if part != (part := f"Judge: {row.labels['judge']}. Scoring: {row.labels['scoring']}."):
-            headings = (Column(titles[key], justify="right", no_wrap=True) for key in columns)
-            grid, group = grids.setdefault(part, _grid(Column(table.group, overflow="fold"), *headings)), ""
-        assert grid is not None
-        if group != (group := row.labels["group"]):
-            grid.add_row(Text(printable(group), "bold"))
-        source = f" {row.labels['run']}".replace(", ", ",\n ")
-        source += f"\n n={row.samples:,}" * (row.samples > 0 and not row.published)
-        cells = (_cell(table, row.cells.get(key)) for key in columns)
-        grid.add_row(Text(source), *cells, style="italic yellow" if row.published else "")
-    console.print(f"\n{table.title}. Success in %, with 95% intervals.", style="bold underline", soft_wrap=False)
-    for title, one in grids.items():
-        console.print(f"\n{printable(title)}", style="bold", soft_wrap=False)
-        console.print(one, soft_wrap=False)
-    console.print()
-    for note in table.notes:
-        console.print(printable(note), soft_wrap=False)
+    tasks = [TASKS.keys() & row.cells.keys() for row in table.rows if row.cells.get("all_tasks")]
+    titles = {**table.headings, **_SHORT}
+    if all(own == PAPER_TASKS.keys() for own in tasks):
+        titles["all_tasks"] = "CTSR-4"
+    # The notes give the budget, and CTSR-4 repeats "all tasks" unless a judge has more than the paper's.
+    hidden = ["budget"] if any(own > PAPER_TASKS.keys() for own in tasks) else ["budget", "ctsr4"]
+    columns = [key for key in table.columns if key not in hidden]
+    show("", f"{table.title}. Success in %, with 95% intervals.", style="bold underline")
+    for (judge, scoring), rows in itertools.groupby(table.rows, lambda r: (r.labels["judge"], r.labels["scoring"])):
+        headings = (Column(titles[key], justify="right", no_wrap=True) for key in columns)
+        part, group = grid(Column(table.group, overflow="fold"), *headings, padding=0), ""
+        for row in rows:
+            if group != (group := row.labels["group"]):
+                part.add_row(Text(printable(group), "bold"))
+            source = f" {row.labels['run']}".replace(", ", ",\n ")
+            source += f"\n n={row.samples:,}" * (row.samples > 0 and not row.published)
+            cells = (_cell(table, row.cells.get(key)) for key in columns)
+            part.add_row(Text(source), *cells, style="italic yellow" if row.published else "")
+        show("", f"Judge: {judge}. Scoring: {scoring}.", style="bold")
+        show(part)
+    show("", *table.notes)
 
 
-def _estimate(jobs: Sequence[PlannedRun], clock: Clock, passes: int) -> str:
-    if (seconds := clock.seconds(jobs)) is None:
-        return "The time is unknown, as the first sample could not be searched."
-    hardware = (run.info.hardware for job in jobs if job.left for run in clock.measured(job))
+def _estimate(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> str:
+    if not (passes := sum(run.left * run.passes for run in runs)):
+        return f"Nothing is left to search in {plan.out}."
+    work = f"{count(sum(run.left > 0 for run in runs), 'run')} to search in {plan.out}: at most {passes:,} passes."
+    if (seconds := clock.seconds(runs)) is None:
+        return f"{work} The time is unknown, as the first sample could not be searched."
+    hardware = (other.info.hardware for run in runs if run.left for other in clock.measured(run))
     devices = " and ".join(sorted({f"{one.get('devices', 1)} x {one.get('device', 'device')}" for one in hardware}))
     pace = f"{seconds / passes:.3g} s a pass, as measured on {devices}"
-    return f"That takes about {duration(seconds)} at {pace}. Loading and judging come on top."
-
-
-def _grid(*columns: Column | str) -> Grid:
-    return Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    return f"{work} That takes about {duration(seconds)} at {pace}. Loading and judging come on top."
 
 
 def _cell(table: Table, cell: Cell) -> Text:

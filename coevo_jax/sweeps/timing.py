@@ -19,46 +19,41 @@ TRIALS = ".timing"
 class Clock:
     """Takes the pace of the plan's runs as they finish, and of a short trial where the model has none yet."""
 
-    def __init__(self, plan: Plan, jobs: Sequence[PlannedRun]) -> None:
+    def __init__(self, plan: Plan, runs: Sequence[PlannedRun]) -> None:
         self._plan = plan
         self._trials: dict[tuple[str, str], ExistingRun] = {}
-        for job in jobs:
-            if job.left and not self._comparable(job) and _kind(job) not in self._trials:
-                self._trials[_kind(job)] = self._trial(job)
+        for run in runs:
+            if run.left and not self.measured(run) and _kind(run) not in self._trials:
+                self._trials[_kind(run)] = self._trial(run)
 
-    def measured(self, job: PlannedRun) -> list[ExistingRun]:
+    def measured(self, run: PlannedRun) -> list[ExistingRun]:
         """The runs whose pace stands for this one's: the same method's if there are any."""
-        runs, trial = self._comparable(job), self._trials.get(_kind(job))
-        same = [run for run in runs if run.info.settings["method"] == job.settings.method]
-        return same or runs or ([trial] if trial and trial.pace else [])
+        alike = [other for other in self._plan.existing_runs if other.pace and other.is_of(run.searched)]
+        alike = [other for other in alike if other.info.settings["precision"] == run.settings.precision]
+        same = [other for other in alike if other.info.settings["method"] == run.settings.method]
+        trial = self._trials.get(_kind(run))
+        return same or alike or ([trial] if trial and trial.pace else [])
 
-    def seconds(self, jobs: Sequence[PlannedRun]) -> float | None:
+    def seconds(self, runs: Sequence[PlannedRun]) -> float | None:
         """The time that these runs' searches still need, or None where nothing could be measured."""
         total = 0.0
-        for job in (job for job in jobs if job.left):
-            if not (paces := [run.pace for run in self.measured(job) if run.pace]):
+        for run in (run for run in runs if run.left):
+            if not (paces := [other.pace for other in self.measured(run) if other.pace]):
                 return None
-            total += job.left * job.passes * statistics.median(paces)
+            total += run.left * run.passes * statistics.median(paces)
         return total
 
-    def _comparable(self, job: PlannedRun) -> list[ExistingRun]:
-        return [
-            run
-            for run in self._plan.runs
-            if run.pace and run.is_of(job.searched) and run.info.settings["precision"] == job.settings.precision
-        ]
-
-    def _trial(self, job: PlannedRun) -> ExistingRun:
+    def _trial(self, run: PlannedRun) -> ExistingRun:
         """One generation on the first sample, twice over, so that the second need not wait for the compiler."""
         kept = ["model", "revision", "protocol", "precision", "chunk"]
-        kept += ["method"] if job.searched != job.checkpoint.info else []  # It has an encoder of its own.
-        settings = dataclasses.replace(Settings(steps=1), **{name: getattr(job.settings, name) for name in kept})
+        kept += ["method"] if run.searched != run.checkpoint.info else []  # It has an encoder of its own.
+        settings = dataclasses.replace(Settings(steps=1), **{name: getattr(run.settings, name) for name in kept})
         first = self._plan.dataset.samples[0]
         dataset = Dataset(samples=[first.model_copy(update={"id": name}) for name in ("first", "second")])
-        key = existing.digest(dataclasses.asdict(settings), job.searched.revision, existing.samples_key(dataset))
+        key = existing.digest(dataclasses.asdict(settings), run.searched.revision, existing.samples_key(dataset))
         path = self._plan.out / TRIALS / key
         if not (path / "run.json").exists() or RunFolder(path).pending():
-            inform(f"No run in {self._plan.out} shows the speed of {job.searched.name}: timing two generations")
+            inform(f"No run in {self._plan.out} shows the speed of {run.searched.name}: timing two generations")
             pipeline.execute(dataset, settings.checked(), path, "none", (), quiet=True)
         return ExistingRun.of(RunFolder(path))
 
@@ -72,5 +67,5 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:,.1f} days"
 
 
-def _kind(job: PlannedRun) -> tuple[str, str]:
-    return job.searched.revision, job.settings.precision
+def _kind(run: PlannedRun) -> tuple[str, str]:
+    return run.searched.revision, run.settings.precision
