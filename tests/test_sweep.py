@@ -18,7 +18,7 @@ from coevo_jax.engine.protocols import PROTOCOLS
 from coevo_jax.errors import InputError
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
-from coevo_jax.models.registry import TASKS
+from coevo_jax.models.registry import FAMILIES, TASKS
 from coevo_jax.runs import resuming
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.summary import summarise
@@ -44,7 +44,7 @@ def lab(tmp_path, monkeypatch, capsys):
         name = name.removeprefix("maker/")
         if name not in lab.models:
             raise InputError(f"{name} is not set up")
-        return Checkpoint(name, lab.models[name], tmp_path, f"maker/{name}", revision or f"{name}-1")
+        return Checkpoint(name, FAMILIES[lab.models[name]], tmp_path, f"maker/{name}", revision or f"{name}-1")
 
     def execute(dataset, settings, out, judges=(), defences=(), quiet=False, verbose=False):
         model = resolve(settings.model, settings.revision).info
