@@ -71,7 +71,7 @@ def _figure(run: Results, record: Record, original: np.ndarray, changed: np.ndar
         axes.set_axis_off()
         _draw_boxes(axes, sample, answers[index])
         write(left, foot + tall + 0.08, titles[index], size=11, weight="bold")
-        indent = 0.19 * max((len(label) for label, _, _ in notes[index]), default=0)
+        indent = max((0.14 + 0.12 * len(label) for label, _, _ in notes[index] if label), default=0)
         for row, (label, text, success) in enumerate(notes[index], start=1):
             y, emphasis = foot - 0.04 - row * _LINE, {"color": ACCENT, "weight": "bold"} if success else {}
             write(left, y, label, color=MUTED)
