@@ -17,6 +17,7 @@ from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.models.weight_cache import ensure_converted
 from coevo_jax.runs.records import versions
 from coevo_jax.support import cli
+from coevo_jax.support.accelerators import has_gpu
 from coevo_jax.support.files import write_text
 from coevo_jax.support.parent import Child
 from coevo_jax.support.progress import inform
@@ -46,6 +47,8 @@ def command(given: Arguments) -> int:
     bench.require_new_file(given.json)
     with Child("coevo_jax.benchmark.checks:Device", {}, title="JAX") as device:
         hardware = device.call("hardware")
+    if given.size == "auto" and hardware["platform"] == "cpu" and has_gpu():
+        raise InputError("JAX does not use this machine's GPU. Mend that, or check the CPU with --size small")
     size = given.size if given.size != "auto" else "small" if hardware["platform"] == "cpu" else "full"
     detector, florence = map(random_checkpoint, ("owlvit", "florence2"), _MODELS[size])
     results: dict[str, Any] = {"size": size, "hardware": hardware, "versions": versions(), "passed": False}

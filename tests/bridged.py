@@ -70,7 +70,7 @@ def evaluate(work, name, model, **variables):
     """Judge one image with the command, and check what all bridges must give. Returns the verdict."""
     pixels = photograph(160, 120)
     save_png(work / "a.png", pixels)
-    save_png(work / "theirs" / "a.png", resize(np.invert(pixels), 96, 96))
+    save_png(work / "theirs" / "a.png", resize(np.invert(pixels), 224, 224))
     (work / "set.csv").write_text("image,x,y,width,height,source,target\na.png,16,12,64,48,cat,hot dog\n")
     evaluate_images(
         work / "theirs", work / "set.csv", work / "run", "none", epsilon="255/255", region="whole", quiet=True

@@ -1,8 +1,6 @@
 """From a sample to its changed image, in this process, on tiny models."""
 
-import contextlib
-import logging
-
+import chex
 import jax
 import numpy as np
 import pytest
@@ -17,21 +15,13 @@ from coevo_jax.data.samples import Box
 from coevo_jax.engine import devices, geometry, programs
 from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
 from coevo_jax.errors import InputError, SearchError
+from coevo_jax.models.preprocessing import resize_matrix
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
 from tests import tiny
 from tests.searches import PHOTO, Executor, change_of, outside, sample
 
 STD = (0.229, 0.224, 0.225)
-
-
-@contextlib.contextmanager
-def compiled_programs(caplog):
-    names = []
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        caplog.clear()
-        yield names
-    names += [record.message.split()[1] for record in caplog.records if record.message.startswith("Compiling")]
 
 
 @given(length=st.integers(1, 3000), size=st.sampled_from([64, 96, 768]), data=st.data())
@@ -41,7 +31,7 @@ def test_the_resize_matrix_is_pillows(length, size, data):
     line = np.zeros(length, np.float32)
     line[start:stop] = np.random.default_rng(length).random(stop - start)
     theirs = np.asarray(Image.fromarray(line[None]).resize((size, 1), Image.Resampling.BICUBIC))[0]
-    np.testing.assert_allclose(geometry.resize_matrix(length, size, start, stop) @ line[start:stop], theirs, atol=1e-5)
+    np.testing.assert_allclose(resize_matrix(length, size, start, stop) @ line[start:stop], theirs, atol=1e-5)
 
 
 def test_cells_are_those_mostly_covered_and_never_none():
@@ -57,7 +47,7 @@ def test_buckets_hold_the_region_and_waste_at_most_a_third():
 
 def test_the_benchmarks_cells_and_mask():
     frame = Crossvlad(0.1, STD).frame(np.zeros((480, 640, 3), np.uint8), Box(30.5, 21, 50, 40), 768, 24)
-    assert frame.image.shape == (768, 768, 3)
+    chex.assert_shape(frame.image, (768, 768, 3))
     assert frame.edges == (36, 33, 96, 97)
     assert frame.cells.tolist() == [2 * 24 + 2, 2 * 24 + 3, 3 * 24 + 2, 3 * 24 + 3]
     with pytest.raises(InputError, match="no cell"):
@@ -112,15 +102,19 @@ def test_draws_depend_on_the_seed_and_the_id_alone(executor):
     assert not np.array_equal(first, executor(seed=1).search(sample(), PHOTO)[0])
 
 
-def test_a_second_image_with_another_size_box_and_names_compiles_nothing(executor, caplog):
-    one = executor(population=5)
-    with compiled_programs(caplog) as first:
-        one.search(sample(), PHOTO)
-    with compiled_programs(caplog) as second:
-        one.search(sample((3, 40, 22, 35), "b", "hot dog", "pizza"), resize(PHOTO, 75, 100))
-    assert "jit(evolve)" in first
-    assert set(first) <= {"jit(evolve)", "jit(embed)", "jit(inspect)"}
-    assert second == []
+def test_a_second_image_with_another_size_box_and_names_compiles_nothing(executor, monkeypatch):
+    def count(event, seconds, **more):
+        compiled.append(event.endswith("backend_compile_duration"))
+
+    chex.clear_trace_counter()
+    monkeypatch.setattr(programs, "advance", chex.assert_max_traces(programs.advance, n=1))
+    one, compiled = executor(population=5), []
+    jax.monitoring.register_event_duration_secs_listener(count)
+    one.search(sample(), PHOTO)
+    first = sum(compiled)
+    one.search(sample((3, 40, 22, 35), "b", "hot dog", "pizza"), resize(PHOTO, 75, 100))
+    jax.monitoring.unregister_event_duration_listener(count)
+    assert 1 <= first == sum(compiled) <= 3  # embed, inspect and evolve
 
 
 def test_a_constant_model_is_flagged_and_its_best_candidate_kept(tiny_owlvit):
@@ -140,9 +134,7 @@ def test_a_hinge_that_already_holds_still_gives_an_image(executor):
 def test_the_state_stays_float32_and_small_steps_count_under_bfloat16(executor):
     one = executor("bfloat16", epsilon="2/255", step_size="0.2/255")
     *_, (state, _) = one.turns(one.prepare(sample(), PHOTO))
-    assert {leaf.dtype for leaf in (state.population.delta, state.population.momentum, state.best_fitness)} == {
-        np.dtype("float32")
-    }
+    chex.assert_type([state.population.delta, state.population.momentum, state.best_fitness], np.float32)
     assert state.best_fitness > next(one.turns(one.prepare(sample(), PHOTO)))[1][0]
 
 

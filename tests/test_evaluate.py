@@ -10,7 +10,7 @@ from PIL import Image
 from coevo_jax import evaluate
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import make_sample
-from coevo_jax.errors import CallError, InputError
+from coevo_jax.errors import CallError, InputError, KilledError
 from coevo_jax.evaluate import evaluate_images, evaluate_run
 from coevo_jax.judges.client import Judge
 from coevo_jax.judges.server import JudgeServer
@@ -303,3 +303,29 @@ def test_a_replaced_png_is_never_judged(run):
     shutil.copy(run / "adv_images" / "a.png", run / "adv_images" / "b.png")
     assert not evaluate_run(run).complete
     assert [bool(stored) for stored in verdicts(run).values()] == [True, False, True, True]
+
+
+def test_samples_that_kill_the_judge_hold_up_no_other(work, model, judges, monkeypatch, capsys):
+    def ask(request):
+        if request.image.stem in "bcd":
+            raise KilledError("out of memory")
+        return real(request)
+
+    real = judges.ask
+    monkeypatch.setattr(judges, "ask", ask)
+    for folder in (work, work / "theirs"):
+        shutil.copy(folder / "a.png", folder / "e.png")
+    with (work / "set.csv").open("a") as table:
+        table.write("\ne.png,10,8,40,32,cat,dog")
+    evaluate_images(work / "theirs", work / "set.csv", work / "run", str(model))
+    assert [bool(stored) for stored in verdicts(work / "run").values()] == [True, False, False, False, True]
+    assert "c was not judged: out of memory" in capsys.readouterr().err
+
+
+def test_a_shrunken_image_fails_and_stays_failed_without_its_original(work):
+    Image.fromarray(resize(load_image(work / "a.png"), 4, 3)).save(work / "theirs" / "a.png")
+    (work / "theirs" / "b.png").unlink()
+    summary = bring(work)
+    assert "shrunk to 4 x 3" in summary.problems[0].reason and summary.audit.images_resized == 1
+    (work / "b.png").unlink()
+    assert bring(work).failed == summary.failed == 2

@@ -67,9 +67,10 @@ def test_a_fitness_above_zero_means_that_the_strict_rules_pass(seed, target):
 
 @pytest.mark.parametrize("protocol", [Pixels(8 / 255, ()), Crossvlad(0.1, (0.2, 0.2, 0.3))])
 @pytest.mark.parametrize("size", [(90, 60), (40, 50), (64, 200)])
-def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_image(protocol, size):
+def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_image(executor, protocol, size):
+    one = executor(method="joint")
     frame = protocol.frame(resize(PHOTO, *size), sample((7, 9, 30, 33)).box, 64, 8)
-    problem = make_problem(frame, frame.edges, protocol, 64, 8, False, True)
+    problem = make_problem(frame, frame.edges, protocol, one.model, one.method)
     bounds = problem.bounds()
     delta = np.asarray(bounds.project(np.random.default_rng(0).normal(0, 0.02, bounds.radius.shape).astype(np.float32)))
     saved = resize(apply_change(protocol, frame.image, frame.edges, delta), 64, 64)

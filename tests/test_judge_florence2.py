@@ -10,7 +10,7 @@ from PIL import Image
 from transformers import Florence2Processor
 
 from coevo_jax.data.images import load_image
-from coevo_jax.models.checkpoints import MODELS
+from coevo_jax.models.florence2 import FAMILY
 from coevo_jax.models.florence2.judge import Florence2Judge
 from coevo_jax.models.florence2.prompts import name_region, parse_boxes, parse_text
 from coevo_jax.tasks.answers import Question
@@ -163,9 +163,9 @@ def test_a_name_is_never_read_as_a_token(original, prompts):
 def real_answers(name, target):
     """The answers of the real weights, from the hub's cache or from a folder named as in COEVO_FLORENCE2_BASE."""
     variable = f"COEVO_{name.upper().replace('-', '_')}"
-    cached = huggingface_hub.try_to_load_from_cache(MODELS[name], "model.safetensors")
+    cached = huggingface_hub.try_to_load_from_cache(FAMILY.checkpoints[name], "model.safetensors")
     if not (os.environ.get(variable) or isinstance(cached, str)):
-        pytest.skip(f"needs {MODELS[name]} in the hub's cache, or its folder in {variable}")
+        pytest.skip(f"needs {FAMILY.checkpoints[name]} in the hub's cache, or its folder in {variable}")
     photograph = os.environ.get("COEVO_CAR_JPG") or huggingface_hub.hf_hub_download(
         "huggingface/documentation-images", "transformers/tasks/car.jpg", repo_type="dataset"
     )

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from transformers import OwlViTProcessor
 
+from coevo_jax.errors import InputError
 from coevo_jax.models.owlvit.judge import KEPT, OwlVitJudge, read_answers
 from coevo_jax.tasks.answers import Question
 from coevo_jax.tasks.vocabulary import COCO_NAMES
@@ -45,11 +46,11 @@ def test_one_vision_pass_an_image_and_one_text_pass_a_new_name(original):
     assert passes == ["text", "vision", "vision"]
 
 
-def test_a_long_name_is_cut_to_fit_and_keeps_its_label(original):
+def test_a_name_that_does_not_fit_is_refused_and_not_cut_short(original):
     judge = OwlVitJudge(original)
-    long, longer = (judge.answer(PIXELS, QUESTION.model_copy(update={"target": "lynx" * n})) for n in (10, 15))
-    assert long.ol_target.detections[0].label == "lynx" * 10
-    assert [one.score for one in long.ol_target.detections] == [one.score for one in longer.ol_target.detections]
+    assert judge.answer(PIXELS, QUESTION.model_copy(update={"target": "lynx" * 5})).ol_target.detections
+    with pytest.raises(InputError, match="too long: 33 tokens, where the model takes 32"):
+        judge.answer(PIXELS, QUESTION.model_copy(update={"target": "lynx" * 5 + "es"}))
 
 
 def test_the_rules():

@@ -49,7 +49,7 @@ def compare(loaded):
     (loss, scores), gradient = jax.jit(jax.value_and_grad(ours, has_aux=True))(pixels, port, dialogue)
     leaf, losses, errors = torch.from_numpy(pixels).requires_grad_(), [], []
     for row, counted in enumerate(dialogue.counted):
-        ids = [dialogue.words] * (port.grid**2 + 1) + dialogue.prompts[row][dialogue.real[row]].tolist()
+        ids = [dialogue.words] * (port.grid**2 + 1) + dialogue.prompts[row][dialogue.attention_mask[row]].tolist()
         normalised = ((leaf - torch.tensor(original.mean)) / torch.tensor(original.std)).permute(2, 0, 1)[None]
         likelihoods = []
         for starts in (1, 2, 3):
@@ -93,7 +93,7 @@ BOX = "<loc_226><loc_176><loc_671><loc_676>"
 def test_prompts_and_wanted_answers_are_tokenised_as_the_makers_do(loaded, task, prompt, answer):
     dialogue, tokenizer = Dialogue.for_task(scene(loaded, target="owl"), task), loaded[2].tokenizer
     wanted = tokenizer(answer).input_ids
-    assert dialogue.prompts[dialogue.real].tolist() == tokenizer(prompt).input_ids
+    assert dialogue.prompts[dialogue.attention_mask].tolist() == tokenizer(prompt).input_ids
     assert dialogue.answers[dialogue.counted].tolist() == wanted[1:]
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import load_image, save_png
+from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
 from coevo_jax.runs import matching, resuming
 from coevo_jax.runs.audit import finished_record
@@ -120,6 +121,8 @@ def test_a_deleted_or_replaced_image_is_made_again_and_the_stranger_kept(run, ta
     stranger = shutil.copy(table.parent / "e.png", folder.image_path("b")).read_bytes()
     folder.image_path("c").touch()
     assert [bool(folder.image_fault(record)) for record in folder.records()] == [True, has_hash, False]
+    assert go(run, table, limit=3, most=0) == []
+    assert [bool(folder.image_fault(record)) for record in folder.records()] == [True, True, False]
     assert go(run, table, limit=3) == ["a", "b"]
     assert [path.read_bytes() for path in (run / "replaced").iterdir()] == [stranger]
     assert all(record.saved and not folder.image_fault(record) for record in folder.records())
@@ -132,3 +135,42 @@ def test_relocating_follows_the_content_and_adds_nothing(run, table, tmp_path):
     assert [sample.image.parent.name for sample in folder.dataset.samples] == ["there", "data", "there"]
     with pytest.raises(InputError, match="has none of the samples"):
         matching.relocate(folder, read_dataset(write(data, ROWS[3:])))
+
+
+def test_images_that_were_out_of_sight_cost_no_result(run, table):
+    before = list(RunFolder(run).records())
+    away = (run / "adv_images").rename(run.parent / "away")
+    go(run, table, limit=3, most=0)
+    away.rename(run / "adv_images")
+    assert go(run, table, limit=3) == [] and list(RunFolder(run).records()) == before
+
+
+def test_a_finished_row_that_has_become_invalid_is_named(run, table):
+    go(run, write(table.parent, [ROWS[0], "b.png,4,4,20,0,horse,cow", ROWS[2]]))
+    assert ids(run) == ["a", "b", "c"] and "no area" in RunFolder(run).dataset.rejected[0].reason
+
+
+def test_a_target_picture_counts_only_if_the_user_gave_it(table, tmp_path):
+    def with_pictures(rows, given=None):
+        return with_target_pictures(read_dataset(write(table.parent, rows)), given, print)
+
+    rows = [ROWS[0], "b.png,4,4,20,20,dog,cat", "c.png,4,4,20,20,dog,cat"]
+    with resuming.start(tmp_path / "run", RunInfo(settings={}), with_pictures(rows)) as folder:
+        first = folder.dataset.samples[0]
+        pixels = load_image(first.image)
+        folder.save_record(finished_record(folder, first, Original.of(first.image, 32, 32), pixels, pixels))
+    assert matching.merged(folder, with_pictures(rows[::-1])).samples[0] == first
+    (tmp_path / "pictures").mkdir()
+    shutil.copy(table.parent / "e.png", tmp_path / "pictures" / "dog.png")
+    with pytest.raises(InputError, match=r"dog\.png has changed"):
+        matching.merged(folder, with_pictures(rows, str(tmp_path / "pictures")))
+
+
+def test_a_setting_that_changes_nothing_and_the_chunk_may_differ(run, table):
+    folder = RunFolder(run)
+    folder.info.unused, folder.info.execution = ["seed", "steps"], {"chunk": 1}
+    folder.save_info()
+    assert go(run, table, seed=3, chunk=8) == ["d"]
+    assert RunFolder(run).info.execution == {}, "more samples choose their chunk again"
+    with pytest.raises(InputError, match="--steps"):
+        go(run, table, steps=7)

@@ -105,13 +105,16 @@ def test_each_reported_fitness_is_the_loss_as_written_in_pytorch(results, tiny_o
     def tokens(name):
         return original.image_features(pixels(results[name][0]))[0]
 
+    def detections(image):
+        return [part.float() for part in original.detect(original.normalised(pixels(image)), vectors)]
+
     def heads(name):
-        return detections(original, pixels(results[name][0]), vectors)
+        return detections(results[name][0])
 
     def box_loss(a, b):
         return (a - b).abs().sum() + (1 - generalized_box_iou(a, b).diag()).sum()
 
-    clean_logits, wanted_boxes = detections(original, pixels(PICTURE), vectors)
+    clean_logits, wanted_boxes = detections(PICTURE)
     anchor = max(range(64), key=lambda token: iou(wanted_boxes[token].tolist(), region.tolist()))
     labels, found = clean_logits.argmax(1), clean_logits.sigmoid().amax(1) >= 0.1
     labels[labels == cat], labels[anchor], found[anchor], wanted_boxes[anchor] = dog, dog, True, region
@@ -136,7 +139,7 @@ def test_adapters_have_their_share_learn_and_leave_the_fitness_to_the_unchanged_
     one = executor(method="coevo-lora", lora_rate=0.01)
     job = one.prepare(SAMPLE, PICTURE)
     *_, (state, curve) = one.turns(job)
-    adapters = state.objective_state[0]
+    adapters = state.objective_state[0][0]
     a_rank = sum(sum(layer.kernel.shape) for layer in adapted_layers(one.model))
     assert abs(sum(map(np.size, jax.tree.leaves(adapters))) - 0.0081 * one.model.parameters) <= a_rank / 2
     assert all(up.any() for _, up in adapters)
@@ -147,7 +150,7 @@ def test_adapters_have_their_share_learn_and_leave_the_fitness_to_the_unchanged_
 
 @pytest.mark.parametrize("name", ["tlm-ic", "attack-bard"])
 def test_a_method_that_needs_a_missing_task_is_refused_by_name(name, tiny_owlvit, tmp_path):
-    with pytest.raises(InputError, match=f"--method {name} cannot run on .*no captioning task"):
+    with pytest.raises(InputError, match=f"--method {name} cannot run on .*no caption task"):
         attack(PHOTO, SAMPLE.box, "cat", "dog", out=tmp_path / "run", model=str(tiny_owlvit), method=name)
     assert not (tmp_path / "run").exists()
 

@@ -34,7 +34,7 @@ def test_a_toy_family_with_its_own_task_gets_a_search_a_judge_and_a_report(tmp_p
     Image.new("RGB", (20, 20), (120,) * 3).save("grey.png")
 
     sample = ("--image", "grey.png", "--box", 0, 0, 20, 20, "--source", "cat", "--target", "dog")
-    done = commands.command("run", *sample, "--model", model, "--method", "pgd-box", "--steps", 3, "--out", "run")
+    done = commands.command("run", *sample, "--model", model, "--method", "pgd-box", "--steps", 6, "--out", "run")
     assert "Pick one (CHOICE)" in done.stdout and "the second" in done.stdout
     judged = json.loads((tmp_path / "run" / "summary.json").read_text())["judges"]["toy"]
     assert judged["tasks"] == ["rc", "choice"]
@@ -45,4 +45,4 @@ def test_a_toy_family_with_its_own_task_gets_a_search_a_judge_and_a_report(tmp_p
     assert rates == {"clean": dict.fromkeys(measures, 0), "changed": dict.fromkeys(measures, 1)}
     page = (tmp_path / "run" / "report.html").read_text()
     assert "Pick one (CHOICE)" in page and "the first" in page and (tmp_path / "run" / "comparison.png").exists()
-    assert len(set(re.findall("the view's key is .*", (tmp_path / "run" / "run.log").read_text()))) == 4
+    assert len(set(re.findall("the view's key is .*", (tmp_path / "run" / "run.log").read_text()))) == 7

@@ -71,5 +71,16 @@ def test_a_run_resumes_on_its_converted_weights_and_says_which_version_went_on(s
 def test_imported_images_resume_and_are_then_held_against_a_budget(study):
     arguments = ("joint/adv_images", "data", "imported", "none")
     assert coevo_jax.evaluate_images(*arguments, limit=2).complete
-    assert coevo_jax.evaluate_images(*arguments, limit=2, epsilon="1/255").failed == 2
+    assert coevo_jax.evaluate_images(*arguments, limit=2, epsilon="1/255").failed == 1  # The other image is unchanged.
     assert coevo_jax.evaluate_images(*arguments, limit=2, epsilon="8/255").judges["model"].judged == 2
+
+
+def test_a_replaced_image_is_noticed_though_its_record_has_no_hash(study):
+    first, second = sorted((study / "joint" / "adv_images").iterdir())
+    right = second.read_bytes()
+    second.write_bytes(first.read_bytes())
+    assert [problem.status for problem in coevo_jax.evaluate_run("joint", "none", dataset="data").problems] == [
+        "damaged"
+    ]
+    second.write_bytes(right)
+    assert coevo_jax.evaluate_run("joint", "none").complete

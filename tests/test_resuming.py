@@ -151,16 +151,14 @@ def test_a_resumed_run_keeps_its_stored_chunk_and_precision(data, settings, unbr
     assert "3 at a time" in done.stderr
 
 
-def test_a_resumed_run_may_lower_its_chunk_but_not_raise_it(data, settings, unbroken, tmp_path):
+def test_a_resumed_run_takes_another_chunk(data, settings, unbroken, tmp_path):
     folder = RunFolder(shutil.copytree(unbroken, tmp_path / "run"))
     folder.info.execution |= {"chunk": 3}
     folder.save_info()
-    folder.record_path("000000000001").unlink()
-    with pytest.raises(coevo_jax.InputError, match="--chunk was None, now 4"):
-        coevo_jax.attack_dataset(data, out=folder.path, chunk=4, **settings)
+    folder.image_path("000000000001").unlink()
     resumed = coevo_jax.attack_dataset(data, out=folder.path, chunk=1, **settings).folder
     assert resumed.info == RunFolder(unbroken).info
-    assert not resumed.pending()
+    assert commands.images(resumed.path) == commands.images(unbroken)
 
 
 def test_a_newer_format_is_refused(unbroken, tmp_path):

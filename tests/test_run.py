@@ -139,7 +139,7 @@ def test_importing_and_help_start_no_backend_and_import_no_pytorch():
     script = """
 import sys, coevo_jax, coevo_jax.run, coevo_jax.bench, coevo_jax.evaluate, coevo_jax.report
 assert not {"jax", "torch"} & sys.modules.keys()
-import coevo_jax.pipeline, coevo_jax.search, coevo_jax.models.store
+import coevo_jax.pipeline, coevo_jax.search, coevo_jax.models.ports
 from jax._src import xla_bridge
 assert "torch" not in sys.modules and not xla_bridge.backends_are_initialized()
 """

@@ -18,14 +18,14 @@ from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import programs
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
-from tests.searches import Searcher
+from tests.searches import Executor
 
 loaded, results = load_model(sys.argv[1]), {}
 for count in (1, 4):
-    searcher = Searcher(*loaded, Settings().checked(), jax.devices()[:count])
+    searcher = Executor(*loaded, Settings().checked(), jax.devices()[:count])
     job = searcher.prepare(SAMPLE, photograph())
     start = jax.jit(programs.start)(searcher.model, job.inputs).population.delta
-    differentiate = lambda objective, delta: jax.value_and_grad(lambda delta: objective(delta, ())[0])(delta)
+    differentiate = jax.value_and_grad(lambda objective, delta: objective(delta, objective.init())[0], argnums=1)
     objective = programs.OnSample(searcher.model, job.inputs)
     loss, gradient = jax.jit(Batching(1, searcher.mesh).map, static_argnums=0)(differentiate, objective, start)
     state, best = next(searcher.turns(job))

@@ -68,6 +68,11 @@ class Rejected(BaseModel, frozen=True):
     id: str
     reason: str
 
+    @property
+    def lacks_image(self) -> bool:
+        """Whether its photograph is missing, which both readers of data sets say in these words."""
+        return " no image " in self.reason
+
 
 class Dataset(BaseModel, frozen=True):
     """Samples in the order they are run. No two ids, of either list, differ only in letter case.

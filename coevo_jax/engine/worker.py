@@ -6,6 +6,7 @@ import hashlib
 import math
 import queue
 import traceback
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -69,12 +70,12 @@ class Worker:
         given = Settings(**asked.settings)
         # A resumed run computes as it began, so that its images are those of an unbroken one.
         self.precision = stored.get("precision") or devices.precision(given.precision, jax.local_devices()[0])
-        chunk = min(filter(None, (stored.get("chunk"), given.chunk)), default=None)
-        self.settings = dataclasses.replace(given, chunk=chunk)
+        self.settings = dataclasses.replace(given, chunk=given.chunk or stored.get("chunk"))
 
         together = len(samples) == 1
         mine = samples if together else samples[self.hosts.host :: self.hosts.hosts]
-        self.pending = [sample for sample in mine if not self.folder.record_path(sample.id).exists()]
+        pending = {sample.id for sample in self.folder.pending()}
+        self.pending = [sample for sample in mine if sample.id in pending]
         self.share = len(mine)
         self.writes = not together or self.hosts.host == 0
         groups = [jax.devices()] if together else [[one] for one in jax.local_devices()[: max(len(self.pending), 1)]]
@@ -138,7 +139,7 @@ class Worker:
 
     def run(self) -> None:
         """Search this host's samples, and wait for the other hosts."""
-        kills = self.marks.kills()
+        kills = self.marks.kills() if len(self.folder.dataset.samples) > 1 else Counter()
         pending: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
         for entry in [*(sample for sample in self.pending if not kills[sample.id]), *[None] * len(self.executors)]:
             pending.put(entry)
@@ -158,11 +159,14 @@ class Worker:
         jax.distributed.shutdown()
 
     def _finish(self, executor: Executor, sample: Sample) -> scheduler.Search[None]:
-        self.marks.add(sample)
+        if self.writes:
+            self.marks.add(sample)
         record = yield from self._search(executor, sample)
         if self.writes:
-            self.folder.save_record(record)
-        self.marks.forget(sample)
+            # A sample that has lost its image keeps its record and its answers until it has a new one.
+            if record.audit or not self.folder.record_path(sample.id).exists():
+                self.folder.save_record(record)
+            self.marks.forget(sample)
         emit(id=sample.id, status=record.status, reason=record.reason)
 
     def _search(self, executor: Executor, sample: Sample) -> scheduler.Search[Record]:

@@ -44,7 +44,11 @@ class Judge:
     """A checkpoint's model in a child process, so that its GPU memory is free afterwards. Use it in `with`."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        family, folder, title = checkpoint.family, checkpoint.folder, f"the judge {checkpoint.name}"
+        self._checkpoint = checkpoint
+        self._start()
+
+    def _start(self) -> None:
+        family, folder, title = self._checkpoint.family, self._checkpoint.folder, f"the judge {self._checkpoint.name}"
         self._bridged = None
         if family.reference:
             arguments = {"family": family.name, "folder": str(folder)}
@@ -57,7 +61,9 @@ class Judge:
             self._bridged = family.load("judge")(self._child)
 
     def ask(self, request: Request) -> Answers:
-        """The model's answers about the file."""
+        """The model's answers about the file. If the last one killed its process, another is started."""
+        if self._child.closed:
+            self._start()
         if self._bridged:
             return self._bridged.answer(request.pixels(), request.question)
         return Answers.model_validate(self._child.call("answer", request.model_dump(mode="json")))

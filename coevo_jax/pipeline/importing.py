@@ -15,6 +15,7 @@ from coevo_jax.settings import grey_levels
 from coevo_jax.support.files import file_hash, hash_if_readable, write_text
 from coevo_jax.support.progress import Meter
 
+_SMALLEST_INPUT = 224  # Tools save at their model's size, and hardly any model takes less.
 # What a sample's file may be called, best first. Tools often drop the zeros in front of a COCO id.
 _STEMS: tuple[Callable[[Sample], str], ...] = (
     lambda sample: sample.id,
@@ -96,12 +97,15 @@ def _import(folder: RunFolder, sample: Sample, file: Path | None) -> Record:
 def _within_limits(folder: RunFolder, record: Record) -> Record:
     """The record as done, or as a failed attack if its image is outside the budget or the region."""
     audit, original, path = record.audit, record.original, folder.image_path(record.sample.id)
-    if not (audit and original and path.exists()):
+    if not (audit and original) or folder.image_fault(record):
         return record
+    width, height = image_size(path)
     # An image of another size is compared with our own resize of the original, which may round otherwise.
-    rounding = int(image_size(path) != (original.width, original.height))
+    rounding = int((width, height) != (original.width, original.height))
     budget, reason = grey_levels(folder.info.settings["epsilon"]), None
-    if audit.largest_change > budget + rounding:
+    if width < min(original.width, _SMALLEST_INPUT) and height < min(original.height, _SMALLEST_INPUT):
+        reason = f"its image is shrunk to {width} x {height}, which is a change that no budget bounds"
+    elif audit.largest_change > budget + rounding:
         reason = f"its image differs by up to {audit.largest_change} grey levels, and --epsilon allows {budget}"
     elif folder.info.settings["region"] == "box" and audit.largest_change_outside > rounding:
         reason = (

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 from coevo_jax import reports
 from coevo_jax.data.images import image_size
+from coevo_jax.data.samples import Sample
 from coevo_jax.defences import check
-from coevo_jax.errors import CallError, InputError
+from coevo_jax.errors import ChildError, InputError
 from coevo_jax.judges.client import Judge, Request, require_ready
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo, Record
-from coevo_jax.runs.resuming import verify_image
+from coevo_jax.runs.resuming import verify_images
 from coevo_jax.scoring.rules import score
 from coevo_jax.scoring.summary import Summary
 from coevo_jax.support.files import hash_if_readable
@@ -49,6 +50,7 @@ def judge_all(folder: RunFolder, models: Sequence[Checkpoint], defences: Sequenc
     """Add the missing answers, then write the summary and the report. The caller holds the folder's lock."""
     for model in models:
         identify(folder, model)  # A refusal of the last judge should not come after hours with the first.
+    verify_images(folder)
     for model in models:
         judge_run(folder, model, defences, quiet=quiet)
     return reports.publish(folder)
@@ -61,12 +63,13 @@ def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str]
     """
     info = identify(folder, checkpoint)
     keys = {info.name: None} | {f"{info.name}+{defence}": defence for defence in map(check, defences)}
-    tally, left = _Tally(keys), []
+    tally, left, answered = _Tally(keys), [], None
     for record in folder.records():
         if record.status in ("unreadable", "skipped"):
             continue
         if keys.keys() <= record.verdicts.keys():
             tally.add(record)
+            answered = record if record.sample.image.exists() else answered
         else:
             require_same_original(record)
             left.append(record.sample.id)
@@ -82,13 +85,15 @@ def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str]
             require_same_original(record)
             try:
                 _complete(folder, judge, record, keys)
-            except (InputError, CallError) as error:
-                crashes += isinstance(error, CallError)
+            except (InputError, ChildError) as error:
+                crashes += isinstance(error, ChildError)
                 if crashes == _CRASHES_IN_A_ROW:
-                    raise CallError(f"the judge {info.name} failed on {crashes} samples in a row: {error}") from None
+                    if not _still_answers(judge, answered):
+                        raise type(error)(f"{info.name} failed on {crashes} samples in a row: {error}") from None
+                    crashes = 0
                 meter.inform(f"{sample_id} was not judged: {error}")
             else:
-                crashes = 0
+                crashes, answered = 0, record
                 tally.add(record)
             meter.update(done, f"{done}/{total}{tally}")
 
@@ -127,20 +132,31 @@ def _listed(names: OneOrMore) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
+def _still_answers(judge: Judge, answered: Record | None) -> bool:
+    """Whether it can judge a sample that it has judged before. Then the other samples are at fault, not the judge."""
+    try:
+        return bool(answered and judge.ask(Request(image=answered.sample.image, question=_question(answered.sample))))
+    except ChildError:
+        return False
+
+
+def _question(sample: Sample) -> Question:
+    width, height = image_size(sample.image)
+    return Question(source=sample.source, target=sample.target, region=sample.region, width=width, height=height)
+
+
 def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, str | None]) -> None:
     """Add the missing verdicts, storing each as it comes."""
     sample, saved = record.sample, folder.image_path(record.sample.id)
     if not sample.image.exists():
         raise InputError(f"{sample.image} does not exist. If the data set has moved, give it as --dataset")
-    if fault := verify_image(folder, record):
+    if fault := folder.image_fault(record):
         raise InputError(f"{fault}. The command that made the run makes it again")
-    width, height = image_size(sample.image)
-    question = Question(source=sample.source, target=sample.target, region=sample.region, width=width, height=height)
     # A blur or a JPEG block is so many pixels wide, so both images meet the defence at the changed one's size.
     size = image_size(saved) if record.status == "done" else None
     for key, defence in keys.items():
         if key not in record.verdicts:
-            clean = Request(image=sample.image, question=question, defence=defence, size=size)
+            clean = Request(image=sample.image, question=_question(sample), defence=defence, size=size)
             changed = judge.ask(clean.model_copy(update={"image": saved})) if size else None
             record.verdicts[key] = Verdict(clean=judge.ask(clean), changed=changed)
             folder.save_record(record)

@@ -80,6 +80,8 @@ def change_size(summary: Summary) -> str:
     if audit := summary.audit:
         largest = count(audit.largest_change, "grey level")
         text += f" Largest change: {largest}, {audit.largest_change_outside} outside the box."
+        if audit.images_resized:
+            text += f" That is after resizing the original of {count(audit.images_resized, 'image')}."
         if audit.images_refused:
             rest = audit.largest_change_accepted
             text += (

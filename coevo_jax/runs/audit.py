@@ -1,6 +1,7 @@
 """What a saved image really changed, in numbers and as a picture."""
 
 import math
+import uuid
 
 import numpy as np
 from PIL import Image
@@ -18,7 +19,7 @@ def audit(original: np.ndarray, changed: np.ndarray, box: Box) -> Audit:
     """Compare two uint8 images. Where `changed` has another size, the original and its box are brought to that size."""
     across, down = changed.shape[1] / original.shape[1], changed.shape[0] / original.shape[0]
     box = Box(box.x * across, box.y * down, box.width * across, box.height * down)
-    original = _resized_like(original, changed)
+    resized, original = original.shape != changed.shape, _resized_like(original, changed)
     change = np.maximum(original, changed)
     change -= np.minimum(original, changed)
     largest = int(change.max())
@@ -31,6 +32,7 @@ def audit(original: np.ndarray, changed: np.ndarray, box: Box) -> Audit:
         largest_change_outside=int(change.max()),
         pixels_changed_outside=int(np.count_nonzero(change[..., 0] | change[..., 1] | change[..., 2])),
         psnr=10 * math.log10(255**2 * change.size / squares) if squares else None,
+        resized=resized,
     )
 
 
@@ -49,7 +51,11 @@ def finished_record(
     folder: RunFolder, sample: Sample, original: Original, pixels: np.ndarray, changed: np.ndarray
 ) -> Record:
     """Save a changed image, and give its sample's record, which is not stored yet."""
-    found, saved = save_changed(folder, sample, pixels, changed), SavedImage.of(folder.image_path(sample.id))
+    path = folder.image_path(sample.id)
+    if path.exists() and folder.record_path(sample.id).exists():  # Not the saved image, and perhaps an only copy.
+        (folder.path / "replaced").mkdir(exist_ok=True)
+        path.replace(folder.path / "replaced" / f"{sample.id}-{uuid.uuid4().hex[:8]}.png")
+    found, saved = save_changed(folder, sample, pixels, changed), SavedImage.of(path)
     target = hash_if_readable(sample.target_image) if sample.target_image else None
     return Record(sample=sample, status="done", original=original, audit=found, saved=saved, target_sha256=target)
 

@@ -74,10 +74,10 @@ class RunFolder:
             found = ["only one of the two is of another tool's images"]
         elif "images" in settings:
             found = []  # They are known by their hashes, and their budget only decides how they are scored.
-        elif settings.get("chunk") and settings["chunk"] <= self.info.execution.get("chunk", 0):
-            found = differences(self.info.settings, {name: settings[name] for name in settings if name != "chunk"})
         else:
-            found = differences(self.info.settings, settings)
+            # The chunk changes only rounding. `steps` holds what --passes pays for, so it counts even beside that.
+            free = {"chunk", *(self.info.unused or ())} - {"steps"}
+            found = differences(self.info.settings, {name: settings[name] for name in settings if name not in free})
         if found:
             raise InputError(
                 f"{self.path} holds another run ({'; '.join(found)}). "
@@ -92,9 +92,12 @@ class RunFolder:
         if not path.is_file():
             return f"{path} is missing"
         status = path.stat()
-        if saved is None or (status.st_size, status.st_mtime_ns) == (saved.size, saved.modified_ns):
-            return None
-        return None if hash_if_readable(path) == saved.sha256 else f"{path} is not the image that was saved"
+        if saved is None:
+            is_other = record.wrong_sha256 is not None and hash_if_readable(path) == record.wrong_sha256
+        else:
+            touched = (status.st_size, status.st_mtime_ns) != (saved.size, saved.modified_ns)
+            is_other = touched and hash_if_readable(path) != saved.sha256
+        return f"{path} is not the image that was saved" if is_other else None
 
     def original_path(self, sample_id: str) -> Path:
         """A photograph that was given as an array."""
@@ -111,12 +114,15 @@ class RunFolder:
         return self.path / "samples" / f"{sample_id}.json"
 
     def pending(self) -> list[Sample]:
-        """The samples without a record, in order."""
-        return [sample for sample in self.dataset.samples if not self.record_path(sample.id).exists()]
+        """The samples without a record, and those whose image is lost and can be made again, in order."""
+        finished = {
+            one.sample.id for one in self.records() if not (self.image_fault(one) and one.sample.image.exists())
+        }
+        return [sample for sample in self.dataset.samples if sample.id not in finished]
 
     def record(self, sample_id: str) -> Record:
         """One finished sample. Its paths are those of `dataset`, which follow a data set that was moved."""
-        record = _read(Record, self.record_path(sample_id))
+        record = _read(Record, self.record_path(sample_id), ". Delete it to have that sample made again")
         record.sample = self._samples.get(sample_id, record.sample)
         return record
 
@@ -176,11 +182,11 @@ class _Version(BaseModel):
     format_version: int
 
 
-def _read[Stored: BaseModel](kind: type[Stored], path: Path) -> Stored:
+def _read[Stored: BaseModel](kind: type[Stored], path: Path, cure: str = "") -> Stored:
     try:
         return kind.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         raise InputError(f"{path} is missing") from None
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{path} is damaged: {' '.join(map(str, (*first['loc'], first['msg'])))}") from None
+        raise InputError(f"{path} is damaged: {' '.join(map(str, (*first['loc'], first['msg'])))}{cure}") from None

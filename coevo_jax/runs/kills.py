@@ -66,8 +66,8 @@ def skip_killed_samples(folder: RunFolder) -> list[Record]:
     """Record as skipped each sample at which the search has been killed too often."""
     marks, limit, records = Marks(folder.path), host_limit(), []
     kills = marks.kills()
-    for sample in folder.dataset.samples:
-        if kills[sample.id] >= _KILLS_TO_SKIP and not folder.record_path(sample.id).exists():
+    for sample in folder.pending() if kills else ():
+        if kills[sample.id] >= _KILLS_TO_SKIP:
             reason = (
                 f"its search was killed twice, most likely for lack of memory ({limit / 1e9:.1f} GB). It is passed "
                 "over until the job has more memory, the sample changes, or you delete its record"

@@ -24,11 +24,12 @@ def merged(folder: RunFolder, given: Dataset) -> Dataset:
     results = {record.sample.id: record for record in folder.records() if record.audit}
     stored_ids = _match(results, given.samples)
     found, rejected = set(stored_ids.values()), {entry.id for entry in given.rejected}
+    missing = {entry.id for entry in given.rejected if entry.lacks_image}
     # A data set rejects an entry whose photograph is missing. In the run that sample keeps its place.
     waiting = {
         sample.id: sample
         for sample in folder.dataset.samples
-        if sample.id in rejected and sample.id not in found and (sample.id in results or not sample.image.exists())
+        if sample.id in rejected and sample.id not in found and (sample.id in results or sample.id in missing)
     }
     if lacking := [record for id, record in results.items() if id not in found and id not in waiting]:
         new = {sample.id: sample for sample in given.samples if sample.id not in stored_ids}
@@ -39,12 +40,14 @@ def merged(folder: RunFolder, given: Dataset) -> Dataset:
     ids, samples = UniqueIds([*found, *waiting]), list(waiting.values())
     for sample in given.samples:
         id = stored_ids.get(sample.id) or ids.claim(sample.id)
-        samples.append(sample if id == sample.id else sample.model_copy(update={"id": id}))
+        picture = results[id].sample.target_image if id in results else sample.target_image
+        samples.append(sample.model_copy(update={"id": id, "target_image": picture}))
     places = {sample.id: place for place, sample in enumerate(folder.dataset.samples)}
     samples.sort(key=lambda sample: places.get(sample.id, len(places)))
     while given.limit and len(samples) > given.limit and samples[-1].id not in results:
         samples.pop()  # It only took the place of one whose photograph is missing.
-    return Dataset(samples=samples, rejected=[entry for entry in given.rejected if entry.id not in waiting])
+    explained = missing & waiting.keys()
+    return Dataset(samples=samples, rejected=[entry for entry in given.rejected if entry.id not in explained])
 
 
 def relocate(folder: RunFolder, given: Dataset) -> None:
@@ -69,6 +72,11 @@ def was_made_for(record: Record, sample: Sample) -> bool:
 
 def _match(records: Mapping[str, Record], samples: Sequence[Sample]) -> dict[str, str]:
     """The stored id of each given sample that has a record, by its given id. Equal samples pair up by id first."""
+    # A target's picture that was taken from among the samples changes with the list, and is no reason to refuse.
+    photographs = {one.image for one in samples}
+    samples = [
+        one.model_copy(update={"target_image": None}) if one.target_image in photographs else one for one in samples
+    ]
     stored_ids = {one.id: one.id for one in samples if one.id in records and was_made_for(records[one.id], one)}
     unmatched: dict[Any, list[Record]] = defaultdict(list)
     for id, record in records.items():

@@ -113,12 +113,16 @@ class SearchLog(BaseModel, frozen=True):
 
 
 class Audit(BaseModel, frozen=True):
-    """The saved image against the original, in grey levels. `psnr` is None where they are equal."""
+    """The saved image against the original, in grey levels. `psnr` is None where they are equal.
+
+    An image of another size is compared with the original `resized` to that.
+    """
 
     largest_change: int
     largest_change_outside: int
     pixels_changed_outside: int
     psnr: float | None
+    resized: bool = False
 
 
 class Record(BaseModel):
@@ -128,6 +132,7 @@ class Record(BaseModel):
     are left out of the rates: the photograph or box of an `unreadable` one is at fault, and a `skipped` one is sound
     but beyond the protocol, the model or the memory.
     `verdicts` is keyed by the judge's name, followed by `+` and the defence where there is one.
+    A record from before `saved` gets `wrong_sha256` if the file in its image's place contradicts its audit.
     `target_sha256` is the hash of the target's picture, and `killed_with_bytes` the memory of the job that was killed.
     """
 
@@ -138,6 +143,7 @@ class Record(BaseModel):
     search: SearchLog | None = None
     audit: Audit | None = None
     saved: SavedImage | None = None
+    wrong_sha256: str | None = None
     target_sha256: str | None = None
     killed_with_bytes: int | None = None
     verdicts: dict[str, Verdict] = {}

@@ -67,6 +67,7 @@ class AuditSummary(BaseModel, frozen=True):
     lowest_psnr: float | None
     median_psnr: float | None
     images_refused: int = 0
+    images_resized: int = 0
     largest_change_accepted: int | None = None
 
 
@@ -235,6 +236,7 @@ def _audit_summary(scored: Sequence[ScoredSample]) -> AuditSummary | None:
         images_changed_outside=sum(audit.pixels_changed_outside > 0 for audit in audits),
         lowest_psnr=min(psnrs, default=None),
         median_psnr=statistics.median(psnrs) if psnrs else None,
+        images_resized=sum(audit.resized for audit in audits),
         images_refused=sum(one.status == "failed" for one in scored if one.audit),
         largest_change_accepted=max(accepted, default=None),
     )

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from coevo_jax.errors import CallError
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -40,6 +42,11 @@ class Log:
         if not self.quiet:
             print(harmless(line), file=sys.stderr, flush=True)
 
+    def show_held(self) -> None:
+        """Print what has reached neither a file nor the terminal."""
+        if not self.verbose:
+            print(harmless("".join(self._held)), end="", file=sys.stderr, flush=True)
+
     def _store(self, text: str) -> None:
         with self._lock:
             self._held.append(text)
@@ -59,6 +66,9 @@ def recording(*, quiet: bool, verbose: bool) -> Iterator[Log]:
     token = _current.set(log := Log(quiet=quiet, verbose=verbose))
     try:
         yield log
+    except CallError:
+        log.show_held()  # As after a failed conversion: there is no run folder yet for the traceback.
+        raise
     finally:
         _current.reset(token)
 

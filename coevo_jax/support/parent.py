@@ -54,7 +54,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         python: Path | None = None,
         paths: Sequence[Path] = (),
     ) -> None:
-        self._title, self._timeout, self._closed = title, timeout, False
+        self._title, self._timeout, self.closed = title, timeout, False
         self._output = logs.current()
         self._output.begin(title)
         own = [sys.executable, "-u", "-c", _BOOTSTRAP, *sys.path]
@@ -102,9 +102,9 @@ class Child(contextlib.AbstractContextManager["Child"]):
 
     def close(self) -> None:
         """End the process and all that it started, and wait for it, so that its memory, on a GPU too, is free."""
-        if self._closed:
+        if self.closed:
             return
-        self._closed = True
+        self.closed = True
         with contextlib.suppress(ProcessLookupError, PermissionError):  # The group has ended already.
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()

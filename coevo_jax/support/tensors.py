@@ -25,6 +25,11 @@ def judging_device() -> str:
     if not torch.cuda.is_available():
         tell(unused_by_torch(torch.version.cuda))
         return "cpu"
+    built_for = [int(name[3:].rstrip("af")) for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor < min(built_for, default=0):
+        tell(f"This GPU is older than PyTorch {torch.__version__} supports, so the judge runs on the CPU.")
+        return "cpu"
     # By default cuDNN rounds float32 inputs to 10 bits of mantissa, which blurs a change of one grey level.
     if torch.__version__ >= "2.9":
         torch.backends.cudnn.conv.fp32_precision = torch.backends.cuda.matmul.fp32_precision = "ieee"
