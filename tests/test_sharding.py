@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,7 +88,10 @@ def test_samples_spread_over_hosts_and_devices_give_the_same_images(words, alone
 
 
 def test_one_image_has_its_population_spread_over_hosts(words, alone, tmp_path):
+    cache = Path(os.environ["COEVO_CACHE"]) / "compiled"
+    programs = set(cache.iterdir())
     two_hosts([*words, "--limit", 1, "--out", tmp_path], 1)
+    assert set(cache.iterdir()) == programs, "a second start would hang on a cached program that spans hosts"
     shared, single = (next(RunFolder(path).records()).search for path in (tmp_path, alone))
     assert shared.curve[0] == pytest.approx(single.curve[0], abs=1e-5)
     assert shared.fitness == pytest.approx(single.fitness, abs=1e-2)

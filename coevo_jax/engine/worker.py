@@ -55,7 +55,6 @@ class Worker:
                 coordinator_bind_address=address,
                 shutdown_timeout_seconds=_PATIENCE,
             )
-        use_compilation_cache()
         devices.warn_of_trouble()
         self.folder, asked = RunFolder(run), RunInfo(**info)
         self.folder.require_same(asked)
@@ -73,6 +72,9 @@ class Worker:
         self.settings = dataclasses.replace(given, chunk=given.chunk or stored.get("chunk"))
 
         together = len(samples) == 1
+        if together and self.hosts.hosts > 1:  # Under JAX 0.12, such a program hangs if it is read from the cache.
+            jax.config.update("jax_enable_compilation_cache", False)
+        use_compilation_cache()
         mine = samples if together else samples[self.hosts.host :: self.hosts.hosts]
         pending = {sample.id for sample in self.folder.pending()}
         self.pending = [sample for sample in mine if sample.id in pending]
