@@ -67,6 +67,7 @@ def test_a_judge_on_the_cpu_beside_a_gpu_says_so(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_the_check_of_a_device_passes_on_this_one(tmp_path):
     script = Path(__file__).parents[1] / "scripts" / "check-accelerator"
     variables = os.environ | {"PYTHON": os.environ.get("COEVO_IMAGE_PYTHON", sys.executable), "HF_HUB_OFFLINE": "1"}

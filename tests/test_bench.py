@@ -23,6 +23,8 @@ from tests import commands
 from tests.searches import Executor
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
     words = ("--model", tiny_owlvit, "--peer", "eager", "--devices", 2, "--populations", 4)
     files = ("--json", tmp_path / "b.json", "--plot", tmp_path / "b.png")

@@ -145,7 +145,9 @@ def test_adapters_have_their_share_learn_and_leave_the_fitness_to_the_unchanged_
     assert all(up.any() for _, up in adapters)
     assert all(layer.adapter is None for layer in adapted_layers(one.model))
     plain = programs.OnSample(one.model, dataclasses.replace(job.inputs, loss=methods.Method().loss))
-    assert jax.jit(programs.OnSample.fitness)(plain, state.best_delta, ()) == pytest.approx(curve[-1], abs=1e-5)
+    assert jax.jit(programs.OnSample.fitness)(plain, state.best_delta, plain.init()) == pytest.approx(
+        curve[-1], abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", ["tlm-ic", "attack-bard"])

@@ -45,6 +45,8 @@ def kernel(tmp_path_factory):
     run_sync(manager.shutdown_kernel)(now=True)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_is_stored_clean_runs_and_draws_its_pictures(path, kernel, tiny_owlvit, tmp_path):
     notebook, (settings, count, checks) = nbformat.read(path, 4), SMALL[path.stem]

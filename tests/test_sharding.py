@@ -40,6 +40,8 @@ def cpus(count):
     return {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_sharded_generation_equals_an_unsharded_one(tiny_owlvit, tmp_path):
     line = [sys.executable, "-c", ONE_GENERATION, tiny_owlvit, tmp_path / "out.npz"]
     subprocess.run(line, env=os.environ | cpus(4), check=True)

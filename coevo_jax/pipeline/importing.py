@@ -59,7 +59,8 @@ def import_images(folder: RunFolder, images: Path, settings: dict[str, Any], *, 
     """
     files = match(images, folder.dataset.samples)
     for record in folder.records():
-        _require_same_file(folder, record.sample, files.get(record.sample.id))
+        if record.audit:
+            _require_same_file(folder, record.sample, files.get(record.sample.id))
     folder.info.settings = settings
     for record in folder.records():
         if (checked := _within_limits(folder, record)) != record:
