@@ -329,3 +329,12 @@ def test_a_shrunken_image_fails_and_stays_failed_without_its_original(work):
     assert "shrunk to 4 x 3" in summary.problems[0].reason and summary.audit.images_resized == 1
     (work / "b.png").unlink()
     assert bring(work).failed == summary.failed == 2
+
+
+def test_a_lost_copy_is_read_again_and_keeps_its_answers(work, model):
+    bring(work, model)
+    before = verdicts(work / "run")
+    shutil.rmtree(work / "run" / "adv_images")
+    (work / "b.png").unlink()
+    assert bring(work, epsilon="1/255").failed == 4
+    assert verdicts(work / "run") == before and len(list((work / "run" / "adv_images").iterdir())) == 3

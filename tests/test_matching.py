@@ -11,7 +11,7 @@ from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import load_image, save_png
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
-from coevo_jax.runs import matching, resuming
+from coevo_jax.runs import kills, matching, resuming
 from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Original, RunInfo
@@ -174,3 +174,12 @@ def test_a_setting_that_changes_nothing_and_the_chunk_may_differ(run, table):
     assert RunFolder(run).info.execution == {}, "more samples choose their chunk again"
     with pytest.raises(InputError, match="--steps"):
         go(run, table, steps=7)
+
+
+def test_kills_while_a_lost_image_is_made_again_keep_the_record(run):
+    folder = RunFolder(run)
+    folder.image_path("a").unlink()
+    for _ in range(2):
+        kills.Marks(run).add(folder.dataset.samples[0])
+    assert [record.sample.id for record in kills.skip_killed_samples(folder)] == ["a"]
+    assert folder.record("a").audit and not folder.pending()

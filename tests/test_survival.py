@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from coevo_jax.engine import scheduler
-from coevo_jax.runs import kills
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.resuming import start
 from coevo_jax.support import cli, locks, memory
@@ -67,7 +66,7 @@ def test_a_sample_that_kills_the_search_is_passed_over_and_nothing_printed_is_lo
     assert "describing 000000000003" in again.stderr and "describing 000000000002" not in again.stderr
     assert (out / "run.log").read_text().startswith(log)
 
-    monkeypatch.setattr(kills, "host_limit", lambda: 2 * memory.host_limit())
+    monkeypatch.setattr(memory, "host_limit", lambda: 10**15)
     with start(out, folder.info, folder.dataset) as larger:
         assert "000000000002" in [one.id for one in larger.pending()]
 

@@ -46,7 +46,7 @@ class MethodTimer:
     def seconds_per_pass(self, method: str, population: int, passes: int) -> float:
         """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
         executor, prepared = set_up(self.loaded, Settings(method=method, population=population).checked())
-        if executor.method.needs.skip_last_gradient:  # Here no candidate is ever good enough for that.
+        if executor.method.needs.skip_last_gradient:  # An unreachable threshold keeps every backward pass.
             inputs = dataclasses.replace(prepared.inputs, enough=executor.place(np.float32("inf")))
             prepared = dataclasses.replace(prepared, inputs=inputs)
         each = executor.method.cost.generation

@@ -159,7 +159,7 @@ class Executor:
 
     def avoid(self, program: Program) -> bool:
         """Use only smaller programs than this one, which ran out of memory. False if it has no smaller chunk."""
-        if program.chunk == 1 or not self._whole.is_fully_addressable:  # Other hosts would not follow.
+        if program.chunk == 1 or not self._whole.is_fully_addressable:  # All hosts must run the same program.
             return False
         self.memory = min(self.memory, devices.memory_needed(program.compiled) - 1)
         return True

@@ -72,7 +72,7 @@ class Worker:
         self.settings = dataclasses.replace(given, chunk=given.chunk or stored.get("chunk"))
 
         together = len(samples) == 1
-        if together and self.hosts.hosts > 1:  # Under JAX 0.12, such a program hangs if it is read from the cache.
+        if together and self.hosts.hosts > 1:  # A program that spans hosts hangs if it is read from the cache.
             jax.config.update("jax_enable_compilation_cache", False)
         use_compilation_cache()
         mine = samples if together else samples[self.hosts.host :: self.hosts.hosts]
@@ -155,7 +155,7 @@ class Worker:
         for future in as_completed([pool.submit(work, one, iter(pending.get, None)) for one in self.executors]):
             future.result()
         for sample in self.pending:
-            if kills[sample.id]:  # Last and alone, so that another kill holds up no other sample and is its own.
+            if kills[sample.id]:  # It was killed before. It runs last and alone, so a second kill is surely its fault.
                 work(self.executors[0], [sample])
         jax.effects_barrier()  # For what `jax.debug.print` still has to say.
         jax.distributed.shutdown()

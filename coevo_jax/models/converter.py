@@ -59,7 +59,7 @@ class Converter:
             )
             write_manifest(partial, manifest)
             with tempfile.TemporaryDirectory(dir=partial.parent, ignore_cleanup_errors=True) as discarded:
-                if Path(folder).exists():  # A damaged one, which leaves in one step.
+                if Path(folder).exists():  # A damaged conversion is moved aside with one rename.
                     Path(folder).rename(Path(discarded) / "damaged")
                 partial.rename(folder)
         finally:

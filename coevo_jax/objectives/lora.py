@@ -56,7 +56,7 @@ class Lora(Alignment):
         model = copied(model)
         for layer, adapter in zip(adapted_layers(model), state[0], strict=True):
             layer.adapter = nnx.data(adapter)
-        return self(look(model), goal), jnp.full((), jnp.nan)  # This pass says nothing about the unchanged model.
+        return self(look(model), goal), jnp.full((), jnp.nan)  # With adapters, this pass gives no fitness.
 
     def update(self, state: Any, gradient: Any) -> Any:
         changes, moments = optax.adam(self.rate).update(gradient[0], state[1])

@@ -47,5 +47,5 @@ class TaskLoss(Loss):
 def goal_type(family: str) -> type[Goal]:
     """The family's `Goal`, or an InputError for a model without one, such as a user's own encoder."""
     if family not in FAMILIES or not FAMILIES[family].goal:
-        raise InputError("it needs the task heads of a built-in model, which your own encoder lacks")
+        raise InputError("it needs task heads, which this model lacks")
     return FAMILIES[family].load("goal")  # type: ignore[no-any-return]

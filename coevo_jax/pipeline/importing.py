@@ -16,6 +16,7 @@ from coevo_jax.support.files import file_hash, hash_if_readable, write_text
 from coevo_jax.support.progress import Meter
 
 _SMALLEST_INPUT = 224  # Tools save at their model's size, and hardly any model takes less.
+_SMALLEST_SIDE = 64
 # What a sample's file may be called, best first. Tools often drop the zeros in front of a COCO id.
 _STEMS: tuple[Callable[[Sample], str], ...] = (
     lambda sample: sample.id,
@@ -69,7 +70,12 @@ def import_images(folder: RunFolder, images: Path, settings: dict[str, Any], *, 
     if left := folder.pending():
         with Meter("auditing", len(left), quiet=quiet) as meter:
             for done, sample in enumerate(left, 1):
-                folder.save_record(_import(folder, sample, files.get(sample.id)))
+                record = _import(folder, sample, files.get(sample.id))
+                if not folder.record_path(sample.id).exists():
+                    folder.save_record(_within_limits(folder, record))
+                elif record.audit:  # Only our copy was lost, so the answers about it stand.
+                    record.verdicts = folder.record(sample.id).verdicts
+                    folder.save_record(_within_limits(folder, record))
                 meter.update(done, f"{done}/{len(left)}")
 
 
@@ -92,19 +98,21 @@ def _import(folder: RunFolder, sample: Sample, file: Path | None) -> Record:
     except InputError as error:
         return Record(sample=sample, status="failed", reason=str(error), original=original)
     write_text(_hash_path(folder, sample), file_hash(file))
-    return _within_limits(folder, finished_record(folder, sample, original, pixels, changed))
+    return finished_record(folder, sample, original, pixels, changed)
 
 
 def _within_limits(folder: RunFolder, record: Record) -> Record:
     """The record as done, or as a failed attack if its image is outside the budget or the region."""
     audit, original, path = record.audit, record.original, folder.image_path(record.sample.id)
-    if not (audit and original) or folder.image_fault(record):
+    lost = folder.image_fault(record)
+    if not (audit and original) or (lost and record.status == "failed"):
         return record
-    width, height = image_size(path)
+    width, height = (original.width, original.height) if lost else image_size(path)
     # An image of another size is compared with our own resize of the original, which may round otherwise.
-    rounding = int((width, height) != (original.width, original.height))
+    rounding = int(audit.resized or (width, height) != (original.width, original.height))
     budget, reason = grey_levels(folder.info.settings["epsilon"]), None
-    if width < min(original.width, _SMALLEST_INPUT) and height < min(original.height, _SMALLEST_INPUT):
+    small = width < min(original.width, _SMALLEST_INPUT) and height < min(original.height, _SMALLEST_INPUT)
+    if small or min(width, height) < min(original.width, original.height, _SMALLEST_SIDE):
         reason = f"its image is shrunk to {width} x {height}, which is a change that no budget bounds"
     elif audit.largest_change > budget + rounding:
         reason = f"its image differs by up to {audit.largest_change} grey levels, and --epsilon allows {budget}"

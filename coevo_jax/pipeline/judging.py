@@ -88,7 +88,7 @@ def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str]
             except (InputError, ChildError) as error:
                 crashes += isinstance(error, ChildError)
                 if crashes == _CRASHES_IN_A_ROW:
-                    if not _still_answers(judge, answered):
+                    if not _still_answers(judge, answered or folder.record(left[-1])):
                         raise type(error)(f"{info.name} failed on {crashes} samples in a row: {error}") from None
                     crashes = 0
                 meter.inform(f"{sample_id} was not judged: {error}")
@@ -132,11 +132,11 @@ def _listed(names: OneOrMore) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def _still_answers(judge: Judge, answered: Record | None) -> bool:
-    """Whether it can judge a sample that it has judged before. Then the other samples are at fault, not the judge."""
+def _still_answers(judge: Judge, control: Record) -> bool:
+    """Whether it can judge another sample, such as one that it has judged before. Then the samples are at fault."""
     try:
-        return bool(answered and judge.ask(Request(image=answered.sample.image, question=_question(answered.sample))))
-    except ChildError:
+        return bool(judge.ask(Request(image=control.sample.image, question=_question(control.sample))))
+    except InputError, ChildError:
         return False
 
 

@@ -16,6 +16,7 @@ from coevo_jax.runs.records import FORMAT_VERSION, Record, RunInfo
 from coevo_jax.settings import Settings, option
 from coevo_jax.support.files import PARTIAL, hash_if_readable, write_text
 from coevo_jax.support.locks import locked
+from coevo_jax.support.memory import would_be_killed
 
 LOG = "run.log"
 _LOCK = ".lock"
@@ -115,10 +116,12 @@ class RunFolder:
 
     def pending(self) -> list[Sample]:
         """The samples without a record, and those whose image is lost and can be made again, in order."""
-        finished = {
-            one.sample.id for one in self.records() if not (self.image_fault(one) and one.sample.image.exists())
-        }
+        finished = {record.sample.id for record in self.records() if not self._is_made_again(record)}
         return [sample for sample in self.dataset.samples if sample.id not in finished]
+
+    def _is_made_again(self, record: Record) -> bool:
+        hopeless = record.killed_with_bytes and would_be_killed(record.killed_with_bytes)
+        return bool(self.image_fault(record)) and record.sample.image.exists() and not hopeless
 
     def record(self, sample_id: str) -> Record:
         """One finished sample. Its paths are those of `dataset`, which follow a data set that was moved."""

@@ -15,7 +15,7 @@ from coevo_jax.data.samples import Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import Original, Record
-from coevo_jax.support.memory import host_limit
+from coevo_jax.support.memory import host_limit, would_be_killed
 
 _KILLS_TO_SKIP = 2  # The first may be chance, or the fault of another sample in the batch.
 
@@ -57,11 +57,6 @@ class Marks:
             mark.unlink(missing_ok=True)
 
 
-def would_be_killed(killed_with_bytes: int) -> bool:
-    """Whether this job has hardly more memory than one that was killed."""
-    return host_limit() <= 1.1 * killed_with_bytes
-
-
 def skip_killed_samples(folder: RunFolder) -> list[Record]:
     """Record as skipped each sample at which the search has been killed too often."""
     marks, limit, records = Marks(folder.path), host_limit(), []
@@ -75,6 +70,9 @@ def skip_killed_samples(folder: RunFolder) -> list[Record]:
             records.append(Record(sample=sample, status="skipped", reason=reason, killed_with_bytes=limit))
             with contextlib.suppress(InputError):  # The photograph has gone meanwhile.
                 records[-1].original = Original.of(sample.image, *image_size(sample.image))
-            folder.save_record(records[-1])
+            stored = records[-1]
+            if folder.record_path(sample.id).exists():  # Only its image is lost, so it keeps its answers.
+                stored = folder.record(sample.id).model_copy(update={"killed_with_bytes": limit})
+            folder.save_record(stored)
             marks.forget(sample)
     return records

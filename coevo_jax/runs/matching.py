@@ -40,7 +40,8 @@ def merged(folder: RunFolder, given: Dataset) -> Dataset:
     ids, samples = UniqueIds([*found, *waiting]), list(waiting.values())
     for sample in given.samples:
         id = stored_ids.get(sample.id) or ids.claim(sample.id)
-        picture = results[id].sample.target_image if id in results else sample.target_image
+        picture = results[id].sample.target_image if id in results else None
+        picture = picture if picture and picture.exists() else sample.target_image
         samples.append(sample.model_copy(update={"id": id, "target_image": picture}))
     places = {sample.id: place for place, sample in enumerate(folder.dataset.samples)}
     samples.sort(key=lambda sample: places.get(sample.id, len(places)))

@@ -10,10 +10,11 @@ from coevo_jax.data.samples import Dataset, Sample
 from coevo_jax.errors import InputError
 from coevo_jax.runs.audit import audit
 from coevo_jax.runs.folder import RunFolder, check_available, lock
-from coevo_jax.runs.kills import Marks, would_be_killed
+from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.matching import merged, was_made_for
 from coevo_jax.runs.records import Audit, Record, RunInfo, SavedImage
 from coevo_jax.support.files import file_hash, hash_if_readable, write_text
+from coevo_jax.support.memory import would_be_killed
 
 _SAME_PSNR = 1e-3  # In dB. Two searches of one sample may differ by little more.
 
@@ -71,13 +72,15 @@ def _agrees(record: Record, stored: Audit, path: Path) -> bool:
         found = audit(load_image(record.sample.image), load_image(path), record.sample.box)
     except InputError:
         return False
-    return math.isclose(found.psnr or 0, stored.psnr or 0, abs_tol=_SAME_PSNR)
+    # Another JPEG decoder may read the original a little differently, which shows outside the box too.
+    other_decoder = found.pixels_changed_outside > stored.pixels_changed_outside
+    return math.isclose(found.psnr or 0, stored.psnr or 0, abs_tol=1.0 if other_decoder else _SAME_PSNR)
 
 
 def _is_kept(record: Record, sample: Sample | None) -> bool:
     """Whether the record is kept. A sample without an image gets another try, where that could end otherwise."""
     if sample is None:
         return False
-    if record.killed_with_bytes:
+    if record.killed_with_bytes and not record.audit:
         return would_be_killed(record.killed_with_bytes) and was_made_for(record, sample)
     return bool(record.audit) or (record.status == "failed" and not sample.image.exists())

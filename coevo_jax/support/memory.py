@@ -18,6 +18,11 @@ def host_limit() -> int:
     return min(limits)
 
 
+def would_be_killed(killed_with_bytes: int) -> bool:
+    """Whether this job has hardly more memory than one that was killed."""
+    return host_limit() <= 1.1 * killed_with_bytes
+
+
 def _limit_files() -> Iterator[Path]:
     """Those of this process's control group and of all groups above it, under cgroups v2 and v1."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():

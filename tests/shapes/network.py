@@ -5,7 +5,7 @@ import math
 import torch
 import transformers
 
-from coevo_jax.models.random_weights import Parts
+from coevo_jax.models.random_weights import CheckpointParts
 from tests.shapes.language import locations
 from tests.shapes.scenes import LATTICE
 
@@ -76,7 +76,7 @@ def save(model, tokenizer, folder):
         "image_mean": MEAN,
         "image_std": STD,
     }
-    Parts(_config(tokenizer) | {"dtype": "float16"}, images, tensors, tokenizer).save(folder)
+    CheckpointParts(_config(tokenizer) | {"dtype": "float16"}, images, tensors, tokenizer).save(folder)
 
 
 def _config(tokenizer):

@@ -95,7 +95,7 @@ class Dialogue:
         first = jnp.broadcast_to(jnp.array([self.end, *[self.start] * MOST_STARTS]), (rows, 1 + MOST_STARTS))
         openings = range(1, 1 + MOST_STARTS)
         fed = [jnp.hstack([first[:, : 1 + n], self.answers, first])[:, : MOST_STARTS + places] for n in openings]
-        # Only the decoder reads what is mapped over, so the openings share the encoder's work.
+        # Only the decoder's input differs between the openings, so under vmap the encoder runs once.
         logits = jax.vmap(lambda one: model.logits(view.hidden, self.prompts, self.attention_mask, one))(jnp.stack(fed))
         logits = jnp.stack([logits[n - 1, :, n : n + places] for n in openings])
         return jax.nn.log_softmax(jnp.where(jnp.arange(logits.shape[-1]) < self.words, logits, -FAR))
