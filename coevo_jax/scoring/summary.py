@@ -4,7 +4,7 @@ import array
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -125,7 +125,8 @@ class ScoredSample(Record):
             for scoring in SCORINGS
         }
         log = record.search
-        kept = dict(record) | {"verdicts": {}, "search": log and log.model_copy(update={"curve": []})}
+        kept: dict[str, Any] = dict(record)
+        kept |= {"verdicts": {}, "search": log and log.model_copy(update={"curve": []})}
         if same_thing(record.sample.source, record.sample.target):  # Releases up to 0.2.2 accepted such a pair.
             kept |= {"status": "skipped", "reason": "the scoring cannot tell its source from its target"}
         curve = array.array("f", log.curve if log else ())

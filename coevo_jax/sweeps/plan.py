@@ -139,7 +139,7 @@ class Plan:
         """Search and judge what a chosen run still lacks."""
         settings = run.settings
         if run.found:  # It may have been made under the method's other name, or with other values of unused settings.
-            stored = run.found.info.settings | {"target_image": settings.target_image}
+            stored: dict[str, Any] = run.found.info.settings | {"target_image": settings.target_image}
             stored |= {"steps": Settings.steps} if stored.get("passes") else {"passes": None}
             settings = dataclasses.replace(settings, **stored)
         result, others = None, run.other_judges
