@@ -15,7 +15,7 @@ import numpy as np
 from coevo_jax.errors import InputError
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
-from coevo_jax.objectives.passes import Cost
+from coevo_jax.objectives.passes import Cost, Recompute
 from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
 from coevo_jax.settings import Settings
 
@@ -91,7 +91,17 @@ class Method:
 
     def steps(self, settings: Settings) -> int:
         """The generations: `--steps`, or as many as `--passes` pays for."""
-        return self.cost.steps(settings)
+        return self.cost.steps(settings, self.recompute(settings))
+
+    def recompute(self, settings: Settings) -> Recompute:
+        """What `--recompute` comes to for this method.
+
+        `auto` takes whole passes for a search that stops on success, which needs too few to gain from local ones, and
+        under --passes, where each local pass would take the place of a whole one.
+        """
+        mode = settings.recompute or ("all" if settings.protocol == "crossvlad" else "auto")
+        gains_nothing = mode == "auto" and (self.needs.stop_on_success or settings.passes)
+        return "all" if self.region == "whole" or self.encoder or gains_nothing else mode
 
 
 def _coevo(settings: Settings) -> Method:
@@ -114,7 +124,7 @@ def _alone(settings: Settings, loss: Loss, region: str, **step: float) -> Method
 
 def _joint(settings: Settings) -> Method:
     method = Method(Joint(), Strategy(population=1, operator=None, noise=0.0))
-    return method.replace(step=LevelStep(method.steps(settings)))
+    return method.replace(step=LevelStep(method.replace(region=settings.region or "box").steps(settings)))
 
 
 METHODS: dict[str, Callable[[Settings], Method]] = {
@@ -176,7 +186,7 @@ def unused(settings: Settings, method: Method) -> list[str]:
     others: dict[str, Any] = {name: (low, type(low)(high / 2), high) for name, (low, high) in bounds.items()}
     others |= {"step_size": (1e-6, 0.5, 1.0), "target_image": (None, "another")}
     if not settings.epsilon:  # Nothing is searched.
-        return [name for name in vars(settings) if name in others and name != "target_image"]
+        return [name for name in vars(settings) if name in {*others, "recompute"} - {"target_image"}]
     read_by_loop = {
         "steps": settings.passes is None,
         "passes": True,
@@ -197,6 +207,8 @@ def unused(settings: Settings, method: Method) -> list[str]:
             idle |= {"text_population", "text_steps", "text_radius", "text_mutation", "beta"}
     if method.encoder:
         idle.add("precision")
+    if method.recompute(dataclasses.replace(settings, recompute="box")) == "all":
+        idle.add("recompute")
     return [name for name in vars(settings) if name in idle]
 
 

@@ -78,7 +78,8 @@ def set_up(loaded: Any, settings: Settings, count: int = 1, samples: int = 1) ->
     port, tokenizer = loaded
     group = jax.local_devices()[:count]
     executor = Executor(port, tokenizer, settings, methods.build(settings), group, samples=samples)
-    return executor, executor.prepare(SAMPLE, photograph())
+    prepared = executor.prepare(SAMPLE, photograph())
+    return executor, prepared.local or prepared
 
 
 def compiled(executor: Executor, prepared: PreparedSample) -> Program:
@@ -101,7 +102,7 @@ def time_turns(executor: Executor, prepared: PreparedSample) -> Iterator[float]:
         state = scheduler.answer(executor, [scheduler.Call(program, state, prepared.inputs)])[0].state
 
     while True:
-        yield seconds(call, 1)[0] / executor.length
+        yield seconds(call, 1)[0] / program.length
 
 
 def _flops_per_candidate(executor: Executor, prepared: PreparedSample) -> float:

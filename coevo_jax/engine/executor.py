@@ -14,16 +14,18 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, programs
-from coevo_jax.engine.problem import cell_weights, make_problem
+from coevo_jax.engine.problem import cell_weights, make_local, make_problem
 from coevo_jax.engine.programs import SearchInputs
 from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame
+from coevo_jax.engine.watch import LARGEST_SHARE
 from coevo_jax.errors import InputError
 from coevo_jax.methods import Method
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Scene
 from coevo_jax.objectives.passes import CHECK
-from coevo_jax.search import Batching, State, checks
+from coevo_jax.search import Batching, checks
+from coevo_jax.search.rounds import Rounds
 from coevo_jax.settings import Settings
 
 _LARGEST_BATCH = 8
@@ -37,24 +39,34 @@ class PreparedSample:
         clean_fitness: None where the search's first pass is of the clean image anyway.
         fitness_of: Measures bytes, preprocessed as the model's own processor does it, in one pass.
         passes: Those spent so far.
+        share: Of the tokens that its passes compute.
+        local: The same sample for local passes, if it starts with those.
+        why_whole: Why it does not, although the settings allow them.
     """
 
     frame: Frame
     edges: Edges
     inputs: SearchInputs
-    blank: State
+    blank: Any
     clean_fitness: float | None
     fitness_of: Callable[[np.ndarray], float]
     passes: int
+    share: float = 1.0
+    local: "PreparedSample | None" = None
+    why_whole: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """The compiled search for samples of one set of shapes, `batch_size` at a time. `chunk` is the one that fitted."""
+    """`length` turns of the search for samples of one set of shapes, `batch_size` at a time.
+
+    `chunk` is the one that fitted.
+    """
 
     compiled: Any
     chunk: int
     batch_size: int
+    length: int
 
 
 class Executor:
@@ -67,7 +79,7 @@ class Executor:
     Attributes:
         chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
         memory: The bytes that a program may need on each device.
-        length: Turns in one call. A CPU reports after each; an accelerator would idle while the host did.
+        length: Turns of whole passes in one call. A CPU reports after each; an accelerator would idle while the host did.
     """
 
     def __init__(
@@ -91,7 +103,9 @@ class Executor:
         self.chunk = settings.chunk or 1
         self.memory = devices.memory_limit(self.device) - (0 if exact is None else devices.bytes_of(exact))
         self.length = 1 if self.device.platform == "cpu" or method.needs.single_turns else 5
-        self._batches_samples, self._samples = samples > 1 and method.needs.batch_samples, samples
+        self.recompute = method.recompute(settings) if self.steps else "all"
+        self._batches_samples = samples > 1 and method.needs.batch_samples and self.recompute == "all"
+        self._samples = samples
         self._programs: dict[Any, Any] = {}
         self._text_vector = functools.lru_cache(maxsize=4096)(self._embed)
 
@@ -132,9 +146,30 @@ class Executor:
         problem = make_problem(frame, edges, self.protocol, model, self.method)
         enough = np.float32(0) if needs.skip_last_gradient else None
         inputs = self.place(SearchInputs(problem, loss, goal, self.method.strategy, bits, np.int32(self.steps), enough))
-        return PreparedSample(
-            frame, edges, inputs, programs.blank_state(model, inputs), clean_fitness, fitness_of, passes
-        )
+        blank = programs.blank_state(model, inputs)
+        return self._with_local(PreparedSample(frame, edges, inputs, blank, clean_fitness, fitness_of, passes))
+
+    def _with_local(self, whole: PreparedSample) -> PreparedSample:
+        if self.recompute == "all":
+            return whole
+        if not self.model.has_local_passes:
+            return dataclasses.replace(whole, why_whole="the model has no local passes")
+        problem, share = make_local(whole.inputs.problem, whole.frame, self.model, self.method)
+        if share == 1 or (share > LARGEST_SHARE and self.recompute == "auto"):
+            return dataclasses.replace(whole, why_whole="the box is too large to gain from local passes")
+        enough = np.float32(0) if self.method.needs.stop_on_success else None
+        inputs = self.place(dataclasses.replace(whole.inputs, problem=problem, enough=enough))
+        local = dataclasses.replace(whole, inputs=inputs, blank=programs.blank_state(self.model, inputs), share=share)
+        return dataclasses.replace(whole, local=local)
+
+    def step_gains(self, carried: Rounds, inputs: SearchInputs, generation: int) -> tuple[float, float]:
+        """As `programs.step_gains`, after a round on these inputs. All tokens count, so one program serves all boxes."""
+        problem, weights = inputs.problem, np.zeros(self.model.grid**2, np.float32)
+        weights[np.asarray(problem.cells)] = problem.weights
+        problem = dataclasses.replace(problem, cells=np.arange(len(weights), dtype=np.int32), weights=weights, area=None)
+        arguments = self.place((dataclasses.replace(inputs, problem=problem), carried, np.float32(generation)))
+        local, whole = programs.step_gains(self.model, *arguments)
+        return float(local), float(whole)
 
     def _embed(self, text: str, caption: bool = False) -> np.ndarray:
         if isinstance(self.model, OwnEncoder):
@@ -150,12 +185,16 @@ class Executor:
         """Take the largest chunk with which `prepared` fits the device."""
         share = math.ceil(self.method.strategy.population / self.mesh.size)
         batch_size = min(_LARGEST_BATCH, 1 << (self._samples.bit_length() - 1))
-        self.chunk = self._fitting(prepared, batch_size if self._batches_samples else share)
+        self.chunk = self._fitting(prepared.local or prepared, batch_size if self._batches_samples else share)
 
     def program(self, prepared: PreparedSample) -> Program:
         """The compiled search for samples of this one's shapes. One too large for `chunk` gets a smaller chunk."""
         chunk = self._fitting(prepared, self.chunk)
-        return Program(self._compiled(prepared, chunk), chunk, chunk if self._batches_samples else 1)
+        batch_size = chunk if self._batches_samples else 1
+        return Program(self._compiled(prepared, chunk), chunk, batch_size, self._length(prepared))
+
+    def _length(self, prepared: PreparedSample) -> int:
+        return self.length if prepared.inputs.problem.area is None else self.method.cost.round_length
 
     def avoid(self, program: Program) -> bool:
         """Use only smaller programs than this one, which ran out of memory. False if it has no smaller chunk."""
@@ -180,7 +219,7 @@ class Executor:
             batch_size, batching = (chunk, Batching(1)) if self._batches_samples else (1, Batching(chunk, self.mesh))
             state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), prepared.blank)
             arguments = ([state] * batch_size, self.model, [prepared.inputs] * batch_size)
-            lowered = programs.evolve.lower(*arguments, batching=batching, length=self.length)
+            lowered = programs.evolve.lower(*arguments, batching=batching, length=self._length(prepared))
             self._programs[shapes] = lowered.compile(devices.compiler_options(self.device))
         return self._programs[shapes]
 

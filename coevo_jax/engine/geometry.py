@@ -1,8 +1,14 @@
 """Where a box lies in the model's input: its cells, and sizes padded to a few buckets."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from coevo_jax.data.samples import Box
+
+# The cells of a local pass, as the side of a square over the grid's. The second holds a box of a quarter of the image.
+_ACTIVE_SIDES = (11 / 24, 13 / 24, 15 / 24, 18 / 24)
 
 
 def covered_cells(box: Box, width: int, height: int, grid: int) -> np.ndarray:
@@ -15,6 +21,38 @@ def covered_cells(box: Box, width: int, height: int, grid: int) -> np.ndarray:
     left, top, right, bottom = box.corners
     covered = np.outer(shares(top, bottom, height), shares(left, right, width))
     return np.flatnonzero(covered >= min(0.5, covered.max()) * (1 - 1e-9))
+
+
+def active_cells(
+    needed: np.ndarray, windows: Callable[[int], list[tuple[np.ndarray, int]]] = lambda count: []
+) -> np.ndarray:
+    """The mask of the cells that a local pass computes: the `needed` ones, and the nearest others up to a bucket's size.
+
+    The bucket is the smallest whose cells can stay within the limits of `windows`, which is as `Encoder.windows`.
+    """
+    grid = len(needed)
+    places = np.indices(needed.shape).reshape(2, -1).T
+    distances = np.square(places[:, None] - places[needed.ravel()]).sum(axis=2).min(axis=1)
+    for count in (math.ceil(side * grid - 1e-9) ** 2 for side in _ACTIVE_SIDES):
+        limits, active = windows(count), np.zeros(grid**2, bool)
+        used = [np.zeros(touched.shape[1], bool) for touched, _ in limits]
+        for cell in np.argsort(distances, stable=True):
+            more = [its | touched[cell] for its, (touched, _) in zip(used, limits, strict=True)]
+            if all(its.sum() <= most for its, (_, most) in zip(more, limits, strict=True)):
+                used, active[cell] = more, True
+            if active.sum() == count:
+                break
+        if active.sum() == count and active[needed.ravel()].all():
+            return active.reshape(needed.shape)
+    return np.ones_like(needed)
+
+
+def touched_cells(edges: tuple[int, int, int, int], width: int, height: int, grid: int) -> np.ndarray:
+    """The mask of the cells that hold some of the pixels within `edges`."""
+    left, top, right, bottom = edges
+    touched = np.zeros((grid, grid), bool)
+    touched[top * grid // height : -(-bottom * grid // height), left * grid // width : -(-right * grid // width)] = True
+    return touched
 
 
 def bucket(length: int, size: int) -> int:

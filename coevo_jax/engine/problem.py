@@ -1,14 +1,17 @@
 """One sample as arrays of a few fixed shapes, so that photographs of many sizes share a compiled program."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt8
 
-from coevo_jax.engine.geometry import bucket, cell_bucket
+from coevo_jax.engine.geometry import active_cells, bucket, cell_bucket, touched_cells
 from coevo_jax.engine.protocols import Edges, Frame, Pixels
 from coevo_jax.methods import Method
 from coevo_jax.models.encoder import Encoder
+from coevo_jax.models.local import Area
 from coevo_jax.models.preprocessing import Preprocessor, Region
 from coevo_jax.search import Bounds, pytree, static
 
@@ -22,6 +25,7 @@ class Problem:
         extent: The region's true height and width.
         cells, weights: The cells to compute, and each one's share of the pooled feature; padding has none.
         epsilon: The budget of each channel.
+        area: The tokens of local passes, if it is searched by those.
     """
 
     preprocessor: Preprocessor
@@ -31,6 +35,7 @@ class Problem:
     weights: Float[np.ndarray, " cells"]
     epsilon: Float[ArrayLike, "3"]
     stays_in_range: bool = static()
+    area: Area | None = None
 
     def bounds(self) -> Bounds:
         """The feasible perturbations."""
@@ -64,3 +69,14 @@ def make_problem(frame: Frame, edges: Edges, protocol: Pixels, model: Encoder, m
         epsilon=(protocol.levels / 255).astype(np.float32),
         stays_in_range=protocol.stays_in_range,
     )
+
+
+def make_local(problem: Problem, frame: Frame, model: Encoder, method: Method) -> tuple[Problem, float]:
+    """The same problem for local passes, and the share of the cells that they compute."""
+    height, width, _ = frame.image.shape
+    needed = touched_cells(frame.edges, width, height, model.grid)
+    needed.flat[frame.cells] = True
+    active = active_cells(needed, model.windows)
+    cells = np.flatnonzero(active | (not method.loss.box_only)).astype(np.int32)
+    weights = cell_weights(frame, model.grid)[cells]
+    return dataclasses.replace(problem, cells=cells, weights=weights, area=model.area(active)), float(active.mean())

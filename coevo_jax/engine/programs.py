@@ -1,8 +1,9 @@
 """Everything that a run compiles: `embed` and `inspect` once, and `evolve` once for each bucket of shapes.
 
-`mean_token` serves only the losses that ask for it.
+`step_gains` serves only `--recompute auto`, and `mean_token` only the losses that ask for it.
 """
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -17,8 +18,10 @@ from jax.typing import ArrayLike
 from coevo_jax.engine.problem import Problem
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.goal import View
+from coevo_jax.models.local import Scope
 from coevo_jax.objectives.base import Look, Loss
-from coevo_jax.search import Batching, Objective, State, Strategy, advance, checks, initial_state, pytree, take
+from coevo_jax.search import Batching, Objective, State, Strategy, advance, checks, initial_state, pytree, rounds, take
+from coevo_jax.search.rounds import Rounds
 
 
 def sample_keys(seed: int, sample_id: str) -> np.ndarray:
@@ -47,11 +50,13 @@ class SearchInputs:
 class OnSample(Objective):
     """A method's loss as a function of the perturbation: preprocess, encode and compare.
 
-    Its state is the loss's own, and the number of the generation, from which the preprocessor gets its key.
+    Its state is the loss's own, and the number of the generation, from which the preprocessor gets its key. With a
+    `store`, its passes are local.
     """
 
     model: Encoder
     inputs: SearchInputs
+    store: list[Any] | None = None
 
     def init(self) -> Any:
         init = self.inputs.loss.init
@@ -69,11 +74,25 @@ class OnSample(Objective):
         checks.same_arrays(self.inputs.loss.update, "the state", updated, state[0])
         return updated, state[1] + 1
 
-    def _look(self, delta: Array, generation: Array) -> Look:
+    def refresh(self, delta: Array, state: Any) -> tuple[Array, Objective]:
+        scope = Scope(self.inputs.problem.area)
+        view = self._look(delta, state[1], scope)(self.model)
+        return _fitness(self.inputs.loss, view, self.inputs.goal), dataclasses.replace(self, store=scope.store)
+
+    def _look(self, delta: Array, generation: Array, filling: Scope | None = None) -> Look:
         problem = self.inputs.problem
         cells = jnp.asarray(problem.cells) if len(problem.cells) < self.model.grid**2 else None
         pixels = problem.preprocessor(delta, jax.random.fold_in(_key(self.inputs.bits[3]), generation.astype(int)))
-        return lambda model: View(model, model.trunk(pixels, cells), jnp.asarray(problem.weights))
+
+        def look(model: Any) -> View:
+            if filling is None and self.store is None:
+                hidden = model.trunk(pixels, cells)
+            else:
+                hidden = model.trunk(pixels, None, filling or Scope(problem.area, self.store))
+                hidden = hidden if cells is None else hidden[cells]
+            return View(model, hidden, jnp.asarray(problem.weights))
+
+        return look
 
 
 @jax.jit
@@ -115,16 +134,16 @@ def inspect(
     return goal, _fitness(loss, view, goal)
 
 
-def start(model: Encoder, inputs: SearchInputs, around: ArrayLike = 0) -> State:
-    """A sample's first state."""
-    return initial_state(
-        _key(inputs.bits[1]), OnSample(model, inputs), inputs.problem.bounds(), inputs.strategy, around
-    )
+def start(model: Encoder, inputs: SearchInputs, around: ArrayLike = 0) -> State | Rounds:
+    """A sample's first state: `Rounds` if its passes are local."""
+    key, problem = _key(inputs.bits[1]), inputs.problem
+    state = initial_state(key, OnSample(model, inputs), problem.bounds(), inputs.strategy, around)
+    return state if problem.area is None else Rounds.of(state)
 
 
-def blank_state(model: Encoder, inputs: SearchInputs) -> State:
+def blank_state(model: Encoder, inputs: SearchInputs) -> Any:
     """What `evolve` takes at generation 0: zeros of the right shapes. The search starts around its `best_delta`."""
-    return _zeros(jax.eval_shape(start, model, inputs))  # type: ignore[no-any-return]
+    return _zeros(jax.eval_shape(start, model, inputs))
 
 
 def _zeros(shapes: Any) -> Any:
@@ -133,17 +152,30 @@ def _zeros(shapes: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnames=("batching", "length"), donate_argnames="states")
 def evolve(
-    states: Sequence[State], model: Encoder, batch: Sequence[SearchInputs], *, batching: Batching, length: int
-) -> list[tuple[State, Array]]:
-    """For each sample of a batch, `length` turns of the image-side search and the best fitness after each."""
+    states: Sequence[Any], model: Encoder, batch: Sequence[SearchInputs], *, batching: Batching, length: int
+) -> list[tuple[Any, Array]]:
+    """For each sample of a batch, `length` turns of the image-side search and the best fitness after each.
 
-    def one(state: State, inputs: SearchInputs) -> tuple[State, Array]:
-        state = jax.lax.cond(state.generation == 0, lambda: start(model, inputs, state.best_delta), lambda: state)
-        key, objective, bounds = _key(inputs.bits[1]), OnSample(model, inputs), inputs.problem.bounds()
-        turns = state, inputs.steps, length, inputs.enough
-        return advance(key, objective, bounds, inputs.strategy, batching, *turns, under_vmap=len(batch) > 1)
+    With local passes the turns make one round, and there is one best fitness: from before them.
+    """
+
+    def one(carried: Any, inputs: SearchInputs) -> tuple[Any, Array]:
+        state: State = carried if inputs.problem.area is None else carried.state
+        carried = jax.lax.cond(state.generation == 0, lambda: start(model, inputs, state.best_delta), lambda: carried)
+        search = _key(inputs.bits[1]), OnSample(model, inputs), inputs.problem.bounds(), inputs.strategy, batching
+        if inputs.problem.area is None:
+            return advance(*search, carried, inputs.steps, length, inputs.enough, under_vmap=len(batch) > 1)
+        carried = rounds.run_round(*search, carried, inputs.steps, length, inputs.enough)
+        return carried, carried.state.best_fitness[None]
 
     if len(batch) == 1:
         return [one(states[0], batch[0])]
     results = jax.vmap(one)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(states, batch, strict=True)))
     return [take(results, place) for place in range(len(batch))]
+
+
+@jax.jit
+def step_gains(model: Encoder, inputs: SearchInputs, carried: Rounds, generation: Array) -> tuple[Array, Array]:
+    """What the last round's first step gained, and a whole one would have. `inputs` are those of whole passes."""
+    bounds, progress = inputs.problem.bounds(), generation / inputs.steps
+    return rounds.step_gains(OnSample(model, inputs), bounds, inputs.strategy, carried, progress)

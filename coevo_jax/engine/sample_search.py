@@ -11,10 +11,12 @@ import numpy as np
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine.executor import Executor
 from coevo_jax.engine.protocols import Pixels, apply_change
-from coevo_jax.engine.scheduler import Call, ChunkTooLarge, Search
+from coevo_jax.engine.scheduler import Call, ChunkTooLarge, Reply, Search
+from coevo_jax.engine.turns import LocalTurns, Spent, Turns
+from coevo_jax.engine.watch import Watch
 from coevo_jax.errors import InputError
 from coevo_jax.objectives.passes import CHECK
-from coevo_jax.runs.records import Attempt, SearchLog
+from coevo_jax.runs.records import Attempt, Recomputed, SearchLog
 from coevo_jax.search import State
 from coevo_jax.support.child import tell
 
@@ -56,7 +58,10 @@ class _SampleSearch:
         self.responded = not executor.steps
         if not math.isfinite(self.prepared.clean_fitness or 0):
             raise InputError("the model's features of the clean image are not finite")
-        self.program = executor.program(self.prepared)
+        self.program = executor.program(self.prepared.local or self.prepared)
+        self.spent = Spent(whole=self.prepared.passes)
+        self.watch = Watch(executor.steps) if executor.recompute == "auto" else None
+        self.local_generations = 0
         if self.prepared.clean_fitness is not None:
             on_progress(0, self.prepared.clean_fitness)
 
@@ -79,11 +84,19 @@ class _SampleSearch:
         curve = [*curve[:-2], curve[-1]]  # The last turn only measures, and counts with the generation before it.
         if not np.isfinite([clean_fitness, found.fitness]).all():
             raise InputError("the fitness is not finite, so the search had nothing to go by")
+        share = (self.prepared.local or self.prepared).share
         return found.image, SearchLog(
             clean_fitness=clean_fitness,
             fitness=found.fitness,
             curve=[best if math.isfinite(best) else clean_fitness for best in curve],
-            passes=self.prepared.passes + sum(attempt.passes for attempt in self.attempts),
+            passes=self.spent.passes,
+            work=self.spent.whole + share * self.spent.local,
+            recomputed=Recomputed(
+                share=share,
+                local_generations=self.local_generations,
+                reason=self.prepared.why_whole or (self.watch and self.watch.reason),
+                comparisons=self.watch.comparisons if self.watch else [],
+            ),
             seconds=time.perf_counter() - self.began,
             attempts=self.attempts if executor.method.needs.stop_on_success else [],
             smallest_levels=smallest,
@@ -92,48 +105,56 @@ class _SampleSearch:
 
     def _attempt(self, protocol: Pixels, around: Any) -> Search[tuple[_Found, list[float]]]:
         """Search within one budget. Gives the best candidate, and the best fitness after each turn."""
-        executor, prepared, steps = self.executor, self.prepared, self.executor.steps
-        stops = executor.method.needs.stop_on_success
-        epsilon = executor.place((protocol.levels / 255).astype(np.float32))
-        inputs = dataclasses.replace(
-            prepared.inputs, problem=dataclasses.replace(prepared.inputs.problem, epsilon=epsilon)
+        executor, prepared, spent = self.executor, self.prepared, self.spent
+        stops, before = executor.method.needs.stop_on_success, spent.passes
+        turns = (LocalTurns if prepared.local else Turns)(
+            executor, prepared.local or prepared, protocol.levels, spent, around
         )
-        state = executor.place(dataclasses.replace(prepared.blank, best_delta=around))
-        curve: list[float] = []
-        found, checked, enough, passes = None, math.nan, 0.0, 0
+        found, checked, enough = None, math.nan, 0.0
         # Checks that fail come out of the same allowance as the generations, with one pass kept for the last check.
-        allowance = executor.method.cost.most(steps) - prepared.passes - CHECK
-        while len(curve) <= steps and (not stops or passes + self._cost(len(curve), False) <= allowance or not curve):
-            if inputs.enough is not None:
-                inputs = dataclasses.replace(inputs, enough=executor.place(np.float32(enough)))
-            paused = time.perf_counter()
-            reply = yield Call(self.program, state, inputs)
-            self.began += time.perf_counter() - paused - reply.seconds
-            state = reply.state
-            for best in reply.curve[: steps + 1 - len(curve)]:
-                passes += self._cost(len(curve), best > enough)
-                curve.append(best)
-            self.on_progress(len(curve), curve[-1])
-            if stops and curve[-1] > enough:
-                found, checked, passes = self._check(protocol, state), curve[-1], passes + CHECK
+        limit = before + executor.method.cost.most(executor.steps, executor.recompute) - prepared.passes - CHECK
+        while not turns.finished and (not stops or spent.passes + turns.next_passes <= limit or spent.passes == before):
+            if isinstance(turns, LocalTurns):
+                turns = yield from self._round(turns, enough, protocol, around)
+            else:
+                yield from turns.run(self._call, enough)
+            if math.isfinite(turns.best):
+                self.on_progress(len(turns.curve), turns.best)
+            if stops and turns.best > enough:
+                found, checked = self._check(protocol, turns.state), turns.best
                 if found.fitness > 0:
                     break
                 # The saved bytes failed, so ask the next candidate for that much more.
                 enough = float(np.float32(checked - np.nan_to_num(found.fitness)))
-        if found is None or checked != curve[-1]:
-            found, passes = self._check(protocol, state), passes + CHECK
+        if found is None or checked != turns.best:
+            found = self._check(protocol, turns.state)
         held = stops and found.fitness > 0
-        self.responded |= held or bool(state.responded)
-        self.attempts.append(Attempt(levels=float(protocol.levels.mean()), passes=passes, held=held))
-        return found, curve
+        self.responded |= held or bool(turns.state.responded)
+        self.attempts.append(Attempt(levels=float(protocol.levels.mean()), passes=spent.passes - before, held=held))
+        return found, turns.curve or [turns.best]
 
-    def _cost(self, turn: int, good_enough: bool) -> int:
-        """The passes of one turn. In a batch of samples, none is spared its backward pass."""
-        method = self.executor.method
-        spared = turn == self.executor.steps or (good_enough and method.needs.skip_last_gradient)
-        return method.cost.measurement if spared and self.program.batch_size == 1 else method.cost.generation
+    def _round(self, turns: LocalTurns, enough: float, protocol: Pixels, around: Any) -> Search[Turns]:
+        """One round of local passes. Gives what the search goes on with."""
+        began, steps = turns.generation, self.executor.steps
+        yield from turns.run(self._call, enough, self.watch)
+        self.local_generations += min(turns.generation, steps) - min(began, steps)
+        if not (self.watch and self.watch.reason):
+            return turns
+        whole = Turns(self.executor, self.prepared, protocol.levels, self.spent, around)
+        if began:
+            whole.take_over(turns)
+        else:  # Starting again costs one round, and gives the very image of `--recompute all`.
+            self.local_generations = 0
+        return whole
+
+    def _call(self, call: Call) -> Search[Reply]:
+        self.program, paused = call.program, time.perf_counter()
+        reply = yield call
+        self.began += time.perf_counter() - paused - reply.seconds
+        return reply
 
     def _check(self, protocol: Pixels, state: State) -> _Found:
+        self.spent.whole += CHECK
         delta = np.array(state.best_delta)
         image = apply_change(protocol, self.prepared.frame.image, self.prepared.edges, delta)
         return _Found(delta, image, self.prepared.fitness_of(image))

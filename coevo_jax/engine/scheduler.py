@@ -15,7 +15,6 @@ import numpy as np
 from coevo_jax.engine import devices
 from coevo_jax.engine.executor import Executor, Program
 from coevo_jax.engine.programs import SearchInputs
-from coevo_jax.search import State
 
 _MOST_PARTIAL_BATCHES = 4  # Only samples of the same padded shape share a batch, so several may be filling.
 
@@ -25,7 +24,7 @@ class Call:
     """The state is used up by the call."""
 
     program: Program
-    state: State
+    state: Any
     inputs: SearchInputs
 
 
@@ -33,7 +32,7 @@ class Call:
 class Reply:
     """The next state, the best fitness after each turn, and this sample's share of the call's time."""
 
-    state: State
+    state: Any
     curve: list[float]
     seconds: float
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from coevo_jax.errors import InputError
 from coevo_jax.models.layers import Grid, Tokens
+from coevo_jax.models.local import Area
 from coevo_jax.models.preprocessing import Preprocessor, Stretch
 from coevo_jax.models.tokens import NameTokenizer
 
@@ -24,11 +25,14 @@ class Encoder(nnx.Module):
         size: The side of its square input, in pixels.
         grid: The side of its grid of tokens.
         parameters: How many the whole model has.
+        has_local_passes: Whether it has `area`, and its `trunk` takes a `Scope` after the cells. A scope with an area
+            goes with no cells, and the result still has every token.
     """
 
     family: ClassVar[str]
     preprocessor: ClassVar[type[Preprocessor]] = Stretch
     grid: int
+    has_local_passes: bool = False
 
     def __init__(self, config: dict[str, Any], parameters: int) -> None:
         self.size: int = config["size"]
@@ -42,6 +46,14 @@ class Encoder(nnx.Module):
     def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
         """What all heads share. One run of it is a pass."""
         raise NotImplementedError
+
+    def area(self, cells: Bool[np.ndarray, "grid grid"]) -> Area:
+        """What a local pass needs to know of these cells. Its shapes may depend only on their number."""
+        raise NotImplementedError
+
+    def windows(self, count: int) -> list[tuple[Bool[np.ndarray, "cells windows"], int]]:
+        """For each grid of attention windows, those that each cell touches, and the most that `count` cells may."""
+        return []
 
     def features(self, hidden: Tokens) -> Tokens:
         """The trunk's tokens in the space of the names."""

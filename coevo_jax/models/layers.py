@@ -14,6 +14,7 @@ from jax import Array
 from jaxtyping import Float
 
 from coevo_jax.models import fusion, ops
+from coevo_jax.models.local import Selection
 from coevo_jax.models.weights import Affine, Weights
 
 Grid = Float[Array, "height width channels"]
@@ -114,25 +115,27 @@ class Attention(nnx.Module):
         self.k, self.v, self.out = Linear(k, weights), Linear(v, weights), Linear(out, weights)
         self.damping: Array | None = nnx.data(None)
 
-    def __call__(self, queries: Array, context: Array, mask: Array | None = None) -> Array:
-        return self.read(queries, *self.keys_and_values(context), mask)
-
-    def _by_head(self, x: Array) -> Array:
-        x = fusion.cast(x, self.q.kernel.dtype)
-        x = x.reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads).swapaxes(1, 2)
-        return x.reshape(-1, *x.shape[2:])
-
-    def keys_and_values(self, context: Array) -> tuple[Array, Array]:
-        """Each is [batch * heads, tokens, head size]."""
-        return self._by_head(_damped(self.k(context), self.damping)), self._by_head(self.v(context))
+    def keys_and_values(
+        self, context: Array, project: Callable[[Linear, Array], Array] = Linear.__call__
+    ) -> tuple[Array, Array]:
+        """Each is [batch, tokens, heads, head size]. `project` applies a layer, and may arrange its result."""
+        return self._by_head(_damped(project(self.k, context), self.damping)), self._by_head(project(self.v, context))
 
     def read(self, queries: Array, k: Array, v: Array, mask: Array | None) -> Array:
         """Attend to keys and values that are already made."""
-        q = self._by_head(_damped(self.q(queries), self.damping))
+        return self.out(self.attend(self.q(queries), k, v, mask))
+
+    def attend(self, q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
+        """What lies between the layers `q` and `out`."""
         if mask is not None and mask.ndim == 3:
             mask = jnp.repeat(mask, self.heads, axis=0)
-        out = ops.attend(q, k, v, None if mask is None else jnp.where(mask, 0.0, -1e30))
-        return self.out(out.reshape(-1, self.heads, *out.shape[1:]).swapaxes(1, 2).reshape(queries.shape))
+        inputs = self._by_head(_damped(q, self.damping)), k, v
+        batches = (x.swapaxes(1, 2).reshape(-1, x.shape[1], x.shape[3]) for x in inputs)
+        out = ops.attend(*batches, None if mask is None else jnp.where(mask, 0.0, -1e30))
+        return out.reshape(-1, self.heads, *out.shape[1:]).swapaxes(1, 2).reshape(q.shape)
+
+    def _by_head(self, x: Array) -> Array:
+        return fusion.cast(x, self.q.kernel.dtype).reshape(-1, x.shape[-2], self.heads, x.shape[-1] // self.heads)
 
 
 class PatchConv(nnx.Module):
@@ -148,7 +151,8 @@ class PatchConv(nnx.Module):
         pieces = [kernel[i : i + stride, j : j + stride].reshape(-1, kernel.shape[-1]) for i in starts for j in starts]
         self.linear = Linear(Affine(np.concatenate(pieces), weights.bias()), weights)
 
-    def __call__(self, x: Grid) -> Grid:
+    def patches(self, x: Grid) -> Grid:
+        """For each token of the result, all that it reads. `linear` does the rest."""
         size, stride, padding = self.size, self.stride, self.padding
         side, reach = (len(x) + 2 * padding - size) // stride + 1, math.ceil(size / stride)
         cells = side + reach - 1
@@ -159,7 +163,14 @@ class PatchConv(nnx.Module):
             for i in range(reach)
             for j in range(reach)
         ]
-        return self.linear(jnp.concatenate([piece.reshape(side, side, -1) for piece in pieces], axis=-1))
+        return jnp.concatenate([piece.reshape(side, side, -1) for piece in pieces], axis=-1)
+
+    def pieces(self, rows: np.ndarray, columns: np.ndarray, slots: np.ndarray, count: int) -> tuple[Selection, ...]:
+        """What some tokens of the result read, piece by piece, of `count` inputs whose rows `slots` has as a grid."""
+        slots = np.pad(slots, (self.padding, self.size), constant_values=count)
+        spans = np.split(np.arange(self.size), range(self.stride, self.size, self.stride))
+        top, left = (self.stride * corner[:, None, None] for corner in (rows, columns))
+        return tuple(Selection.of(slots[top + i[:, None], left + j], count) for i in spans for j in spans)
 
 
 def first_conv(weights: Weights, stride: int, padding: int) -> PatchConv:

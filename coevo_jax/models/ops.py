@@ -196,30 +196,46 @@ def _attend_backward(kept: Any, cotangent: Array) -> tuple[Array, Array, Array, 
 attend.defvjp(_attend_forward, _attend_backward)
 
 
-def _padded(x: Array) -> Array:
-    return jnp.pad(x, ((1, 1), (1, 1), (0, 0)))
+def rows(x: Array, index: Any) -> Array:
+    """Rows of `x` by their numbers. A number past the end gives zeros."""
+    inside = jnp.asarray(x).at[jnp.minimum(index, len(x) - 1)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return jnp.where((index < len(x))[:, None], inside, 0)
 
 
-def _shifts(padded: Array) -> list[Array]:
+def _padded(x: Array, neighbours: Array | None) -> Array:
+    return jnp.pad(x, ((1, 1), (1, 1), (0, 0))) if neighbours is None else x
+
+
+def _shifts(padded: Array, neighbours: Array | None) -> list[Array]:
+    if neighbours is not None:
+        return [padded if tap == 4 else rows(padded, neighbours[tap]) for tap in range(9)]
     height, width, _ = padded.shape
     return [padded[i : i + height - 2, j : j + width - 2] for i in range(3) for j in range(3)]
 
 
 @unfused
-def _multiply_add(padded: Array, taps: Array, bias: Array) -> Array:
-    return sum((shifted * taps[number] for number, shifted in enumerate(_shifts(padded))), bias)
+def _multiply_add(padded: Array, taps: Array, bias: Array, neighbours: Array | None) -> Array:
+    return sum((shifted * taps[number] for number, shifted in enumerate(_shifts(padded, neighbours))), bias)
 
 
 @jax.custom_vjp
-def stencil(x: Array, taps: Array, bias: Array) -> Array:
-    """A 3 x 3 depthwise convolution of [height, width, channels] as nine shifted multiply-adds."""
-    return _multiply_add(_padded(x), taps, bias)  # Outside the call, the padding fuses with the sum that makes `x`.
+def stencil(x: Array, taps: Array, bias: Array, neighbours: Array | None = None) -> Array:
+    """A 3 x 3 depthwise convolution of [height, width, channels] as nine shifted multiply-adds.
+
+    With `neighbours`, `x` is [tokens, channels], and each tap reads the `rows` that they name for it.
+    """
+    # Outside the call, the padding fuses with the sum that makes `x`.
+    return _multiply_add(_padded(x, neighbours), taps, bias, neighbours)
 
 
-def _stencil_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, Array]:
-    x, taps = kept
-    for_taps = jnp.stack([(shifted * cotangent).sum(axis=(0, 1)) for shifted in _shifts(_padded(x))])
-    return stencil(cotangent, taps[::-1], jnp.zeros_like(taps[0])), for_taps, cotangent.sum(axis=(0, 1))
+def _stencil_backward(kept: Any, cotangent: Array) -> tuple[Array, Array, Array, None]:
+    def summed(values: Array, like: Array) -> Array:
+        return values.sum(axis=range(values.ndim - jnp.ndim(like)))
+
+    x, taps, bias, neighbours = kept
+    shifts = _shifts(_padded(x, neighbours), neighbours)
+    for_taps = jnp.stack([summed(shifted * cotangent, taps[0]) for shifted in shifts])
+    return stencil(cotangent, taps[::-1], jnp.zeros_like(taps[0]), neighbours), for_taps, summed(cotangent, bias), None
 
 
-stencil.defvjp(lambda x, taps, bias: (stencil(x, taps, bias), (x, taps)), _stencil_backward)
+stencil.defvjp(lambda *inputs: (stencil(*inputs), inputs), _stencil_backward)

@@ -112,8 +112,13 @@ def one_image(
 
 def stored_settings(settings: Settings, method: methods.Method) -> dict[str, Any]:
     """Checked settings as `run.json` holds them. The weights are compared by their revision, however they are named."""
-    # A sample keeps its own picture's path.
-    resolved = dataclasses.replace(settings, region=method.region, steps=method.steps(settings), target_image=None)
+    resolved = dataclasses.replace(
+        settings,
+        region=method.region,
+        steps=method.steps(settings),
+        recompute=method.recompute(settings),
+        target_image=None,  # A sample keeps its own picture's path.
+    )
     return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
 
 
@@ -151,7 +156,9 @@ def execute(
     `chosen` names the settings that the user gave, who is told of those among them that change nothing.
     """
     with logs.recording(quiet=quiet, verbose=verbose) as log:
-        out, defences, method = absolute(out), check_defences(defences), methods.build(settings)
+        out, defences = absolute(out), check_defences(defences)
+        settings = dataclasses.replace(settings, recompute=settings.recompute or resuming.recompute_of(out))
+        method = methods.build(settings)
         hosts.check()
         stored = stored_settings(settings, method)
         if method.wants_picture:

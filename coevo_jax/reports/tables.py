@@ -23,6 +23,7 @@ _AUDIT_COLUMNS = {
     "median_psnr": "Median PSNR",
     "median_smallest_budget": "Median smallest budget",
     "passes": "Passes per search",
+    "work": "Work per search, in whole passes",
     "seconds": "Seconds per search",
 }
 
@@ -194,6 +195,8 @@ def _audit_rows(runs: Sequence[Results]) -> Iterator[Row]:
                 cells["median_smallest_budget"] = run.judged.median_smallest_budget
             if summary.searches:
                 cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
+            if summary.work != summary.passes:
+                cells["work"] = summary.mean_work
             yield Row({"run": run.name}, audit.images, cells, summary)
 
 

@@ -112,3 +112,5 @@ def _notes(summary: Summary) -> Iterator[str]:
     if summary.searches:
         mean = f", a mean of {summary.mean_passes:,.1f} passes a sample" * (summary.searches > 1)
         yield f"Search: {summary.passes:,} passes in {summary.seconds:,.1f} s{mean}."
+    if recomputed := wording.recomputed(summary):
+        yield recomputed

@@ -118,6 +118,22 @@ def remarks(summary: Summary) -> str:
     return " ".join([*([] if summary.complete else [tally(summary)]), *cautions(summary)])
 
 
+def recomputed(summary: Summary) -> str:
+    """Where local passes were taken and where they were given up, or nothing if the settings allowed none."""
+    sentences = [f"Whole passes for {count(number, 'sample')}: {why}." for why, number in summary.why_whole.items()]
+    if summary.local_searches:
+        local = f"Local passes, an approximation, for {count(summary.local_searches, 'sample')}."
+        sentences.insert(0, f"{local} The work equals {summary.mean_work:,.1f} whole passes a sample.")
+    return " ".join(sentences)
+
+
+def passes(log: SearchLog) -> str:
+    """One search's passes, with their work if some were local."""
+    work = f", with the work of {log.work:,.1f} whole ones" * (log.work != log.passes)
+    why = f" Whole passes took over: {log.recomputed.reason}." if log.recomputed.reason else ""
+    return f"Passes: {log.passes:,}{work}.{why}"
+
+
 def smallest_budget(levels: int | None) -> str:
     return f"Smallest budget: {'none that the judge confirms' if levels is None else count(levels, 'grey level')}."
 

@@ -51,6 +51,13 @@ class RunInfo(BaseModel):
     hardware: dict[str, Any] = {}
     execution: dict[str, Any] = {}
 
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """Releases up to 0.2.2 recomputed all tokens."""
+        if "method" in self.settings and "recompute" not in self.settings:
+            self.settings = self.settings | {"recompute": "all"}
+        return self
+
 
 class Original(BaseModel, frozen=True):
     """The photograph's file hash and upright size."""
@@ -93,9 +100,27 @@ class Attempt(BaseModel, frozen=True):
     held: bool
 
 
+class Comparison(BaseModel, frozen=True):
+    """The fitness that a local and a whole step from the same candidate gained, both measured by whole passes."""
+
+    generation: int
+    local_gain: float
+    whole_gain: float
+
+
+class Recomputed(BaseModel, frozen=True):
+    """`local_generations` computed only a `share` of the tokens. `reason` says why the others took whole passes."""
+
+    share: float = 1.0
+    local_generations: int = 0
+    reason: str | None = None
+    comparisons: list[Comparison] = []
+
+
 class SearchLog(BaseModel, frozen=True):
     """`curve` is the best fitness after each generation; `fitness` is measured again on the saved 8-bit image.
 
+    `passes` counts runs of the encoder, and `work` the same in whole passes: a local one counts as its share.
     With --smallest-epsilon, `smallest_levels` is the least budget at which the margins held, if they ever did.
     `responded` is false if every gradient was zero or not finite, so that the search was no better than chance.
     `versions` holds those of the search's libraries that differ from `run.json`'s, after a resume under others.
@@ -105,11 +130,19 @@ class SearchLog(BaseModel, frozen=True):
     fitness: float
     curve: list[float]
     passes: int
+    work: float
+    recomputed: Recomputed = Recomputed()
     seconds: float
     attempts: list[Attempt] = []
     smallest_levels: int | None = None
     responded: bool = True
     versions: dict[str, str] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Releases up to 0.2.2 took only whole passes."""
+        return {"work": stored.get("passes")} | stored if isinstance(stored, dict) else stored
 
 
 class Audit(BaseModel, frozen=True):

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Dataset, Sample
@@ -51,6 +52,13 @@ def start(path: Path, info: RunInfo, dataset: Dataset) -> Iterator[RunFolder]:
             folder.save_dataset()
         verify_images(folder)
         yield folder
+
+
+def recompute_of(path: Path) -> Any:
+    """The `--recompute` of the run at `path`, if there is one with results. It goes on as it began."""
+    if (path / "run.json").exists() and (folder := RunFolder(path)).has_results():
+        return folder.info.settings.get("recompute")
+    return None
 
 
 def verify_images(folder: RunFolder) -> None:

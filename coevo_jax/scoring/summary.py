@@ -79,8 +79,10 @@ class OtherVersions(BaseModel, frozen=True):
 
 
 class Summary(BaseModel, frozen=True):
-    """`samples` is the sum of the six counts after it. `passes` and `seconds` are totals over `searches` searches.
+    """`samples` is the sum of the six counts after it. `passes`, `work` and `seconds` are totals over the `searches`.
 
+    `local_searches` of those took local passes. `why_whole` counts, by the reason, those that were allowed local passes
+    and took whole ones, from the start or later.
     `complete` is false if there are `problems`, or if a sample waits for its search or for a judge.
     `no_gradient` names the samples whose search had no usable gradient: they count, but their failure says little.
     """
@@ -98,9 +100,13 @@ class Summary(BaseModel, frozen=True):
     audit: AuditSummary | None
     searches: int
     passes: int
+    work: float = 0.0
     seconds: float
     mean_passes: float | None = None
+    mean_work: float | None = None
     mean_seconds: float | None = None
+    local_searches: int = 0
+    why_whole: dict[str, int] = {}
     problems: list[SampleProblem]
     budget: Budget | None = None
     no_gradient: list[str] = []
@@ -181,9 +187,13 @@ def summarise(folder: RunFolder, scored: Sequence[ScoredSample] | None = None) -
         audit=_audit_summary(scored),
         searches=len(logs),
         passes=sum(log.passes for log in logs),
+        work=sum(log.work for log in logs),
         seconds=sum(log.seconds for log in logs),
         mean_passes=statistics.fmean(log.passes for log in logs) if logs else None,
+        mean_work=statistics.fmean(log.work for log in logs) if logs else None,
         mean_seconds=statistics.fmean(log.seconds for log in logs) if logs else None,
+        local_searches=sum(log.recomputed.local_generations > 0 for log in logs),
+        why_whole=Counter(log.recomputed.reason for log in logs if log.recomputed.reason),
         problems=problems,
         budget=Budget.of(folder.info),
         no_gradient=[one.sample.id for one in scored if one.search and not one.search.responded],

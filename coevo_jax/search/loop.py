@@ -116,6 +116,24 @@ def advance(
     Set `under_vmap` if the states of a `vmap` are at different turns. Nothing can be skipped there, and `lax.cond`
     would copy the objective's weights for each state.
     """
+    turns = state, steps, length, enough
+    return run_turns(key, objective, constraint, strategy, batching, *turns, under_vmap=under_vmap)[:2]
+
+
+def run_turns(
+    key: Array,
+    objective: Objective,
+    constraint: Constraint,
+    strategy: Strategy,
+    batching: Batching,
+    state: State,
+    steps: ArrayLike,
+    length: int,
+    enough: ArrayLike | None = None,
+    *,
+    under_vmap: bool = False,
+) -> tuple[State, Array, Array]:
+    """As `advance`. It also gives the first candidate after each turn's gradient step, before any operator."""
     ranges.whole("steps", steps, 0)
     ranges.whole("length", length, 0)
     branch: Callable[..., Any] = _select if under_vmap else jax.lax.cond
@@ -148,7 +166,7 @@ def advance(
         after = _scored(state, batching.map(_fitness, *_inputs(state)))
         return _keep_best(state, after), after
 
-    def turn(state: State) -> State:
+    def turn(state: State) -> tuple[State, Array]:
         last = state.generation == steps
         if strategy.operator is None and enough is not None:
             state, _ = descend(state, jnp.where(last, -jnp.inf, enough))
@@ -157,17 +175,19 @@ def advance(
             state, _ = branch(last, measure, descend, state)
         else:
             state, before = branch(last, rest, descend, state)
+        stepped = state.population.delta[0]
+        if strategy.operator is not None:
             state, after = measure(state)
             turn_key = jax.random.fold_in(key, state.generation + 1)
             bred = strategy.operator(turn_key, before, after, state.memory, constraint)
             checks.same_arrays(strategy.operator, "(population, memory)", bred, (state.population, state.memory))
             population, memory = bred
             state = dataclasses.replace(state, population=_project(population), memory=memory)
-        return dataclasses.replace(state, generation=state.generation + 1)
+        return dataclasses.replace(state, generation=state.generation + 1), stepped
 
-    def turn_if_due(state: State, _: None) -> tuple[State, Array]:
-        state = branch(state.generation <= steps, turn, lambda state: state, state)
-        return state, state.best_fitness
+    def turn_if_due(state: State, _: None) -> tuple[State, tuple[Array, Array]]:
+        state, stepped = branch(state.generation <= steps, turn, lambda state: (state, state.best_delta), state)
+        return state, (state.best_fitness, stepped)
 
     def _inputs(state: State, *more: Any) -> tuple[Any, Array]:
         return (objective, state.objective_state, *more), state.population.delta
@@ -175,7 +195,8 @@ def advance(
     def _project(population: Population) -> Population:
         return Population(constraint.project(population.delta), population.momentum)
 
-    return jax.lax.scan(turn_if_due, state, length=length)
+    state, (curve, stepped) = jax.lax.scan(turn_if_due, state, length=length)
+    return state, curve, stepped
 
 
 def search(

@@ -32,6 +32,10 @@ class Objective:
         """The next state, given the gradient of the population's mean loss with respect to this one."""
         return state
 
+    def refresh(self, delta: Array, state: Any) -> tuple[Array, "Objective"]:
+        """For `run_round`: the fitness of one candidate, and a cheaper objective that agrees with this one there."""
+        return self.fitness(delta, state), self
+
 
 @pytree
 class Minimise(Objective):

@@ -16,6 +16,7 @@ _COSTS = {
     "budget": "Budget, grey levels",
     "largest_change": "Largest change",
     "passes": "Mean passes",
+    "work": "Mean work, in whole passes",
     "seconds": "Mean seconds",
 }
 
@@ -71,6 +72,7 @@ def _ours(
     cells: dict[str, Cell] = dict(rates) if rates else {"all_tasks": None}
     if summary and summary.searches and not row.clean:
         cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
+        cells |= {"work": summary.mean_work} if summary.work != summary.passes else {}
     if summary and summary.audit and not row.clean:
         levels = summary.budget.grey_levels if summary.budget else None
         cells |= {"budget": levels, "largest_change": summary.audit.largest_change}

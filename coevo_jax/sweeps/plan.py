@@ -49,9 +49,14 @@ class PlannedRun:
     judges: list[str] = dataclasses.field(default_factory=list)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether all its passes are whole ones."""
+        return self.method.recompute(self.settings) == "all"
+
+    @property
     def passes(self) -> int:
         """The most that one sample takes."""
-        return self.method.cost.most_in_all(self.settings)
+        return self.method.cost.most_in_all(self.settings, self.method.recompute(self.settings))
 
     @property
     def other_judges(self) -> list[str]:
@@ -164,7 +169,12 @@ class Plan:
             return self._by_key[key]
         # Rows that differ only in their target pictures must not both take a run that has no result yet.
         taken = {other.path for other in self._by_key.values()}
-        found = existing.find((other for other in self.existing_runs if other.path not in taken), info, dataset)
+        others = [other for other in self.existing_runs if other.path not in taken]
+        found = existing.find(others, info, dataset)
+        if not (found or settings.recompute):  # The same search by whole passes serves too, and goes on by those.
+            exact = info.model_copy(update={"settings": stored | {"recompute": "all"}})
+            if found := existing.find(others, exact, dataset):
+                settings = dataclasses.replace(settings, recompute="all")
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
         path = found.path if found else self._free(f"{name}-{key}")
         refusal = pipeline.refusal(settings, method, checkpoint)

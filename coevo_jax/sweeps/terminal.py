@@ -20,6 +20,7 @@ _SHORT = {
     "average": "Avg",
     "all_tasks": "All\ntasks",
     "passes": "Mean\npasses",
+    "work": "Mean\nwork",
     "seconds": "Mean\ns",
     "largest_change": "Max\nchange",
 }

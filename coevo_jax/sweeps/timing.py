@@ -21,7 +21,7 @@ class Clock:
 
     def __init__(self, plan: Plan, runs: Sequence[PlannedRun]) -> None:
         self._plan = plan
-        self._trials: dict[tuple[str, str], ExistingRun] = {}
+        self._trials: dict[tuple[str, str, bool], ExistingRun] = {}
         for run in runs:
             if run.left and not self.measured(run) and _kind(run) not in self._trials:
                 self._trials[_kind(run)] = self._trial(run)
@@ -30,6 +30,7 @@ class Clock:
         """The runs whose pace stands for this one's: the same method's if there are any."""
         alike = [other for other in self._plan.existing_runs if other.pace and other.is_of(run.searched)]
         alike = [other for other in alike if other.info.settings["precision"] == run.settings.precision]
+        alike = [other for other in alike if (other.info.settings["recompute"] == "all") == run.is_exact]
         same = [other for other in alike if other.info.settings["method"] == run.settings.method]
         trial = self._trials.get(_kind(run))
         return same or alike or ([trial] if trial and trial.pace else [])
@@ -47,7 +48,8 @@ class Clock:
         """One generation on the first sample, twice over, so that the second need not wait for the compiler."""
         kept = ["model", "revision", "protocol", "precision", "chunk"]
         kept += ["method"] if run.searched != run.checkpoint.info else []  # It has an encoder of its own.
-        settings = dataclasses.replace(Settings(steps=1), **{name: getattr(run.settings, name) for name in kept})
+        short = Settings(steps=1, recompute="all" if run.is_exact else "box")
+        settings = dataclasses.replace(short, **{name: getattr(run.settings, name) for name in kept})
         first = self._plan.dataset.samples[0]
         dataset = Dataset(samples=[first.model_copy(update={"id": name}) for name in ("first", "second")])
         key = existing.digest(dataclasses.asdict(settings), run.searched.revision, existing.samples_key(dataset))
@@ -67,5 +69,5 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:,.1f} days"
 
 
-def _kind(run: PlannedRun) -> tuple[str, str]:
-    return run.searched.revision, run.settings.precision
+def _kind(run: PlannedRun) -> tuple[str, str, bool]:
+    return run.searched.revision, run.settings.precision, run.is_exact

@@ -111,7 +111,7 @@ class Bart(nnx.Module):
         encoded, seen = self._encode(words, image, prompt[None], attention_mask[None])
         layers, end, length = list(self.decoder.layers), answer[0], len(answer)
         across = [layer.across.remember(encoded) for layer in layers if layer.across]
-        blank = jnp.zeros((len(across[0][0]), length, across[0][0].shape[-1]), across[0][0].dtype)
+        blank = jnp.zeros((1, length, *across[0][0].shape[2:]), across[0][0].dtype)
 
         def step(carry: Any) -> Any:
             place, answer, memories = carry

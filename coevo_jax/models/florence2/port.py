@@ -13,6 +13,7 @@ from coevo_jax.models.florence2.bart import Bart
 from coevo_jax.models.florence2.davit import Davit
 from coevo_jax.models.florence2.prompts import MAX_LENGTH, MOST_STARTS
 from coevo_jax.models.layers import Grid, LayerNorm, Linear, Tokens
+from coevo_jax.models.local import Area, Scope
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.models.weights import Weights
 
@@ -26,6 +27,7 @@ class Florence2(Encoder):
         super().__init__(config, weights.count())
         self.tower = Davit(weights / "model.vision_tower", config["vision_config"], self.size)
         self.grid = self.tower.stages[-1].side
+        self.has_local_passes = all(stage.side % self.grid == 0 for stage in self.tower.stages)
         projector = weights / "model.multi_modal_projector"
         columns, rows = (projector[f"image_position_embed.{axis}_embeddings.weight"] for axis in ("column", "row"))
         row, column = np.divmod(np.arange(self.grid**2), self.grid)
@@ -37,9 +39,16 @@ class Florence2(Encoder):
         bart, text = weights / "model.language_model", config["text_config"]
         self.language = nnx.data(Bart(bart, text, weights.get("lm_head.weight")) if language else None)
 
-    def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
-        positions = self.positions if cells is None else jnp.asarray(self.positions)[cells]
-        return self.projection(self.tower(self.normalise(pixels), cells) + positions)
+    def trunk(self, pixels: Grid, cells: Cells | None = None, scope: Scope | None = None) -> Tokens:
+        scope, positions = scope or Scope(), jnp.asarray(self.positions)
+        positions = scope.select(positions) if cells is None else positions[cells]
+        return scope.complete(self.projection(self.tower(self.normalise(pixels), cells, scope) + positions))
+
+    def windows(self, count: int) -> list[tuple[np.ndarray, int]]:
+        return self.tower.windows(count)
+
+    def area(self, cells: np.ndarray) -> Area:
+        return self.tower.area(cells)
 
     def features(self, hidden: Tokens) -> Tokens:
         return self.norm(hidden)

@@ -11,8 +11,10 @@ from jaxtyping import Float
 
 from coevo_jax.models import ops
 from coevo_jax.models.encoder import Cells, Encoder
-from coevo_jax.models.layers import Attention, Grid, LayerNorm, Linear, Mlp, Standardise, Tokens, apply, first_conv
+from coevo_jax.models.layers import Attention, Grid, LayerNorm, Linear, Mlp, Standardise, Tokens, first_conv
+from coevo_jax.models.local import Area, Scope, Selection
 from coevo_jax.models.weights import Weights
+from coevo_jax.search import pytree
 
 _GAINS = ("shift", "scale")
 
@@ -28,11 +30,12 @@ class Layer(nnx.Module):
         first, second = (weights / "mlp.fc1").affine().after(weights / "layer_norm2"), (weights / "mlp.fc2").affine()
         self.mlp = Mlp(first, second, config["hidden_act"], weights)
 
-    def __call__(self, x: Tokens, rows: Cells | None, mask: Array | None) -> Tokens:
+    def __call__(self, x: Tokens, rows: Cells | None, mask: Array | None, scope: Scope) -> Tokens:
         queries = context = self.standardise(x)
         if rows is not None:
             x, queries = x[rows], context[rows]
-        x = x + self.attention(queries, context, mask)
+        memory = self.attention.keys_and_values(context, lambda layer, x: scope.complete(layer(x)))
+        x = x + self.attention.read(queries, *memory, mask)
         return x + self.mlp(self.standardise(x))
 
 
@@ -43,11 +46,11 @@ class Transformer(nnx.Module):
         count = config["num_hidden_layers"]
         self.layers = nnx.List([Layer(weights / f"encoder.layers.{number}", config) for number in range(count)])
 
-    def __call__(self, x: Tokens, rows: Cells | None = None, mask: Array | None = None) -> Tokens:
+    def __call__(self, x: Tokens, scope: Scope, rows: Cells | None = None, mask: Array | None = None) -> Tokens:
         *layers, last = self.layers
         for layer in layers:
-            x = apply(layer, x, None, mask)
-        return apply(last, x, rows, mask)
+            x = scope.apply(layer, x, None, mask)
+        return scope.apply(last, x, rows, mask)
 
 
 class TextTower(nnx.Module):
@@ -61,14 +64,23 @@ class TextTower(nnx.Module):
         self.projection = Linear((weights / "text_projection").affine(), weights)
 
     def __call__(self, ids: Array) -> Array:
-        x = self.transformer(jnp.asarray(self.words)[ids] + self.positions, mask=jnp.tri(len(ids), dtype=bool))
+        x = jnp.asarray(self.words)[ids] + self.positions
+        x = self.transformer(x, Scope(), mask=jnp.tri(len(ids), dtype=bool))
         return self.projection(self.norm(x[ids.argmax()]))
+
+
+@pytree
+class TokenArea(Area):
+    """`tokens` are the class token and the active cells' tokens, and `cells` the same without the class token."""
+
+    cells: Selection
 
 
 class OwlVit(Encoder):
     """Its features are the class head's unit embeddings, which the model compares with the text's."""
 
     family = "owlvit"
+    has_local_passes = True
 
     def __init__(self, weights: Weights, config: dict[str, Any], language: bool = False) -> None:
         super().__init__(config, weights.count())
@@ -89,11 +101,17 @@ class OwlVit(Encoder):
         # The text tower runs once a sample, so it may as well be exact.
         self.text = TextTower(exact / "owlvit", config["text_config"])
 
-    def trunk(self, pixels: Grid, cells: Cells | None = None) -> Tokens:
-        patches = self.patches(self.normalise(pixels)).reshape(self.grid**2, -1)
-        x = self.pre_norm(jnp.concatenate([self.first_token, patches]) + self.positions)
-        x = self.post_norm(self.tower(x, None if cells is None else jnp.pad(cells + 1, (1, 0))))
+    def trunk(self, pixels: Grid, cells: Cells | None = None, scope: Scope | None = None) -> Tokens:
+        scope, patches = scope or Scope(), self.patches.patches(self.normalise(pixels))
+        patches = self.patches.linear(scope.active.cells(patches) if scope.active else patches)
+        x = jnp.concatenate([self.first_token, patches.reshape(-1, patches.shape[-1])])
+        x = self.pre_norm(x + scope.select(jnp.asarray(self.positions)))
+        x = scope.complete(self.post_norm(self.tower(x, scope, None if cells is None else jnp.pad(cells + 1, (1, 0)))))
         return self.head_norm(x[1:] * x[:1])
+
+    def area(self, cells: np.ndarray) -> Area:
+        index = np.flatnonzero(cells)
+        return TokenArea(Selection.of(np.pad(index + 1, (1, 0)), cells.size + 1), Selection.of(index, cells.size))
 
     def features(self, hidden: Tokens) -> Tokens:
         return _unit(self.class_head(hidden))

@@ -1,0 +1,132 @@
+"""A search at one budget, from one call of its compiled program to the next: by whole passes, or by local ones."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from coevo_jax.engine.executor import Executor, PreparedSample
+from coevo_jax.engine.scheduler import Call, Reply, Search
+from coevo_jax.engine.watch import Watch
+from coevo_jax.objectives.passes import CHECK
+from coevo_jax.runs.records import Comparison
+from coevo_jax.search import State
+from coevo_jax.search.rounds import COMPARISON, Rounds
+
+Caller = Callable[[Call], Search[Reply]]
+
+
+@dataclasses.dataclass
+class Spent:
+    """Runs of the encoder, by kind."""
+
+    whole: int = 0
+    local: int = 0
+
+    @property
+    def passes(self) -> int:
+        return self.whole + self.local
+
+
+class Turns:
+    """Whole passes. Without a `state`, the search starts around the perturbation `around`.
+
+    Attributes:
+        curve: The best fitness after each turn, as far as it is known.
+        best: The best fitness so far.
+    """
+
+    def __init__(
+        self, executor: Executor, prepared: PreparedSample, levels: np.ndarray, spent: Spent, around: Any
+    ) -> None:
+        self.executor, self.spent, self.program = executor, spent, executor.program(prepared)
+        problem = dataclasses.replace(prepared.inputs.problem, epsilon=executor.place((levels / 255).astype("float32")))
+        self.inputs = dataclasses.replace(prepared.inputs, problem=problem)
+        self.curve: list[float] = []
+        self.best = -np.inf
+        self._carried: Any = executor.place(self._starting(prepared.blank, around))
+
+    def _starting(self, blank: Any, around: Any) -> Any:
+        return dataclasses.replace(blank, best_delta=around)
+
+    @property
+    def state(self) -> State:
+        """The search as it stands."""
+        return self._carried  # type: ignore[no-any-return]
+
+    @property
+    def finished(self) -> bool:
+        """Whether the last turn has been measured."""
+        return len(self.curve) > self.executor.steps
+
+    @property
+    def next_passes(self) -> int:
+        """The most that the next call's first turn takes."""
+        return self._passes(len(self.curve), good_enough=False)
+
+    def take_over(self, local: "LocalTurns") -> None:
+        """Go on from where local passes have got to."""
+        self._carried, self.best = local.state, local.best
+        self.curve = local.curve + [local.best] * (local.generation - len(local.curve))
+
+    def run(self, call: Caller, enough: float) -> Search[None]:
+        """Make one call. A fitness above `enough` may spare some passes, if the method stops on success."""
+        for best in (yield from self._call(call, enough)).curve[: self.executor.steps + 1 - len(self.curve)]:
+            self.spent.whole += self._passes(len(self.curve), best > enough)
+            self.curve.append(best)
+        self.best = self.curve[-1]
+
+    def _call(self, call: Caller, enough: float) -> Search[Reply]:
+        if self.inputs.enough is not None:
+            self.inputs = dataclasses.replace(self.inputs, enough=self.executor.place(np.float32(enough)))
+        reply = yield from call(Call(self.program, self._carried, self.inputs))
+        self._carried = reply.state
+        return reply
+
+    def _passes(self, turn: int, good_enough: bool) -> int:
+        """Of one turn. In a batch of samples, none is spared its backward pass."""
+        method = self.executor.method
+        spared = turn == self.executor.steps or (good_enough and method.needs.skip_last_gradient)
+        return method.cost.measurement if spared and self.program.batch_size == 1 else method.cost.generation
+
+
+class LocalTurns(Turns):
+    """Rounds of local passes. What a round has gained is known only when the next one has measured its anchor.
+
+    Attributes:
+        generation: The turns that have run.
+    """
+
+    generation = 0
+
+    def _starting(self, blank: Rounds, around: Any) -> Rounds:
+        return dataclasses.replace(blank, state=super()._starting(blank.state, around))
+
+    @property
+    def state(self) -> State:
+        return self._carried.state  # type: ignore[no-any-return]
+
+    @property
+    def next_passes(self) -> int:
+        return CHECK + self._passes_until(min(self.generation + self.program.length, self.executor.steps + 1))
+
+    def run(self, call: Caller, enough: float, watch: Watch | None = None) -> Search[None]:
+        began, promised = self.generation, float(self._carried.promised)
+        (best,) = (yield from self._call(call, enough)).curve
+        if missing := began - len(self.curve):
+            self.curve += [self.best] * (missing - 1) + [best]
+        generation, measured = jax.device_get((self.state.generation, self._carried.measured))
+        self.spent.whole += CHECK
+        self.spent.local += self._passes_until(int(generation))
+        self.best, self.generation = best, int(generation)
+        if watch and began < self.executor.steps:
+            watch.refreshed(promised, float(measured))
+            if not watch.reason and watch.wants_comparison(began):
+                local_gain, whole_gain = self.executor.step_gains(self._carried, self.inputs, began)
+                self.spent.whole += COMPARISON
+                watch.compared(Comparison(generation=began, local_gain=local_gain, whole_gain=whole_gain))
+
+    def _passes_until(self, generation: int) -> int:
+        return sum(self._passes(turn, good_enough=False) for turn in range(self.generation, generation))
