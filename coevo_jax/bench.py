@@ -24,7 +24,7 @@ _MAX_REPEATS = 20  # The paper's 100 generations are 20 calls on an accelerator.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """Time generations of the compiled search on a box of a quarter of the image."""
+    """Time generations of the compiled search on a box of a quarter of the image, by local and by whole passes."""
 
     model: str = Settings.model
     """As for run. A named model that is not downloaded gets random weights at its true shapes."""
@@ -64,7 +64,7 @@ def measure(given: Arguments) -> dict[str, Any]:
     """The figures, as --json stores them."""
 
     def settings(population: int) -> Settings:
-        return Settings(population=population, precision=given.precision, chunk=given.chunk).checked()
+        return Settings(recompute="box", population=population, precision=given.precision, chunk=given.chunk).checked()
 
     headline = (Settings.population, 1)
     sweep = [(size, count) for count in given.devices or [1] for size in given.populations or [Settings.population]]
@@ -74,12 +74,7 @@ def measure(given: Arguments) -> dict[str, Any]:
     if random:
         inform(f"{given.model} is not downloaded: timing random weights at its true shapes")
     weights = ensure_converted(checkpoint, inform)
-    peer: dict[str, Any] = {"skipped": "--peer none"}
-    if given.peer == "none":
-        ours = contest.time_ours(weights, settings(headline[0]), 1, given.repeats)
-    else:
-        compiling = given.peer == "best"
-        ours, peer = contest.time_both(checkpoint, weights, settings(headline[0]), given.repeats, compiling=compiling)
+    ours, exact, peer = contest.time_all(checkpoint, weights, settings(headline[0]), given.repeats, given.peer)
     timed, left_out = {headline: ours}, []
     for population, count in sorted(set(sweep) - {headline}):
         try:
@@ -87,10 +82,14 @@ def measure(given: Arguments) -> dict[str, Any]:
         except (InputError, ChildError) as error:  # A sweep is meant to go as far as the hardware does.
             left_out.append(f"population {population} on {count} devices: {error}")
             inform(f"Left out: {left_out[-1]}")
-    results = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random} | ours
-    return results | {
-        "peer": peer,
-        "speedup": None if "skipped" in peer else peer["seconds_per_generation"] / ours["seconds_per_generation"],
+
+    def beside_peer(figures: dict[str, Any]) -> dict[str, Any]:
+        ratio = None if "skipped" in peer else peer["seconds_per_generation"] / figures["seconds_per_generation"]
+        model = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random}
+        return model | figures | {"peer": peer, "speedup": ratio}
+
+    return beside_peer(ours) | {
+        "exact": beside_peer(exact),
         "sweep": [timed[point] for point in sweep if point in timed] if given.populations or given.devices else [],
         "left_out": left_out,
         "versions": versions(),

@@ -15,7 +15,7 @@ from coevo_jax.data.samples import Box
 from coevo_jax.engine import devices, geometry, programs
 from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
 from coevo_jax.errors import InputError, SearchError
-from coevo_jax.models.preprocessing import resize_matrix
+from coevo_jax.models.resizing import resize_matrix
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
 from tests import tiny
@@ -182,10 +182,11 @@ def test_the_whole_search_lowers_for_cuda_and_tpu(model, method, samples, reques
     """This shows that it lowers, not that it is fast."""
     loaded = load_model(request.getfixturevalue(model), precision="bfloat16", language=method == "joint")
     job = Executor(*loaded, Settings(method=method).checked(), jax.devices()[:1]).prepare(sample(), PHOTO)
-    leaves, structure = jax.tree.flatten(([job.blank] * samples, loaded[0], [job.inputs] * samples))
+    job, (weights, layers) = job.local or job, jax.tree.flatten(loaded[0])
+    leaves, structure = jax.tree.flatten(([job.blank] * samples, weights, [job.inputs] * samples))
 
     def whole(*leaves):
-        return programs.evolve(*structure.unflatten(leaves), batching=Batching(3), length=101)[0][0].best_delta
+        return programs.evolve(*structure.unflatten(leaves), layers=layers, batching=Batching(3), length=101)[0][1]
 
     for platform in ("cuda", "tpu"):
         exported = jax.export.export(jax.jit(whole), platforms=[platform])(*leaves)

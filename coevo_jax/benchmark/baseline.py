@@ -21,8 +21,8 @@ from coevo_jax.data.images import resize
 from coevo_jax.engine.protocols import Pixels
 from coevo_jax.errors import InputError
 from coevo_jax.models.checkpoints import resolve
-from coevo_jax.models.preprocessing import resize_matrix
 from coevo_jax.models.reference import load_reference
+from coevo_jax.models.resizing import resize_matrix
 from coevo_jax.settings import Settings
 
 # "eager" or a mode of torch.compile; "sdpa" or "plain" attention; and how many candidates run at once.

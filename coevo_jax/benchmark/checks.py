@@ -39,8 +39,8 @@ class Checks:
         self._loaded = ports.load(Path(weights), self._precision)
 
     def image(self, chunk: int | None) -> dict[str, Any]:
-        """Two generations of the paper's search, by default with the largest chunk that should fit."""
-        executor, prepared = set_up(self._loaded, Settings(steps=2, chunk=chunk).checked())
+        """Two generations of the paper's search by local passes, by default with the largest chunk that should fit."""
+        executor, prepared = set_up(self._loaded, Settings(steps=2, chunk=chunk, recompute="box").checked())
         if chunk is None:
             executor.choose_chunk(prepared)
         ((image, log),) = _search(executor, [SAMPLE])

@@ -1,8 +1,7 @@
 """Running each side of the benchmark in its own process, never both at once."""
 
+import contextlib
 import dataclasses
-import functools
-import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -25,25 +24,39 @@ def time_ours(weights: Path, settings: Settings, devices: int, repeats: int) -> 
         return _figures(timer, [], repeats)
 
 
-def time_both(
-    checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, *, compiling: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Our figures on one device, and the baseline's.
+def time_all(
+    checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, peer: str
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The figures on one device: ours by local passes, ours by whole ones, and the baseline's.
 
-    On a CPU the sides take turns, since a shared machine's speed drifts. JAX holds a GPU's memory, so it goes first.
+    On a CPU the three take turns, since a shared machine's speed drifts. JAX holds a GPU's memory, so there each ends
+    before the next starts.
     """
-    with _timer(weights, settings, 1) as timer:
-        conditions, times = timer.call("conditions", {}), []
-        baseline = functools.partial(_time_baseline, checkpoint, settings, conditions, repeats, compiling)
-        if conditions["platform"] == "cpu":
-            theirs = baseline(lambda: times.append(timer.call("time", {})))
-            return _figures(timer, times, repeats), theirs
-        ours = _figures(timer, [], repeats)
-    return ours, baseline(lambda: None)
+    with contextlib.ExitStack() as running:
+        waiting: dict[Child, list[float]] = {}
+        ours = []
+        for mode in ("box", "all"):
+            timer = running.enter_context(_timer(weights, dataclasses.replace(settings, recompute=mode), 1))
+            conditions = timer.call("conditions", {})
+            if conditions["platform"] == "cpu":
+                waiting[timer] = []
+            else:
+                ours.append(_figures(timer, [], repeats))
+                timer.close()
+
+        def our_turn() -> None:
+            for timer, times in waiting.items():
+                times.append(timer.call("time", {}))
+
+        theirs: dict[str, Any] = {"skipped": "--peer none"}
+        if peer != "none":
+            theirs = _time_baseline(checkpoint, settings, conditions, repeats, peer == "best", our_turn)
+        local, exact = ours or [_figures(timer, times, repeats) for timer, times in waiting.items()]
+    return local, exact, theirs
 
 
 def _timer(weights: Path, settings: Settings, devices: int) -> Child:
-    inform(f"Timing JAX: population {settings.population}, devices {devices}")
+    inform(f"Timing JAX: --recompute {settings.recompute}, population {settings.population}, devices {devices}")
     arguments = {"weights": str(weights), "settings": dataclasses.asdict(settings), "count": devices}
     return Child("coevo_jax.benchmark.ours:Timer", arguments, title="JAX", environment=compute_environment())
 
@@ -65,14 +78,15 @@ def _time_baseline(
     source = {"source": checkpoint.source, "revision": checkpoint.revision}
     arguments = source | conditions | {"settings": dataclasses.asdict(settings)}
     on_cpu = conditions["platform"] == "cpu"
-    modes = ["eager", *([] if not compiling else ["default"] if on_cpu else ["default", "max-autotune"])]
+    modes = [] if not compiling else ["default"] if on_cpu else ["default", "max-autotune"]
     probes: list[dict[str, Any]] = []
     try:
         with Child(
             "coevo_jax.benchmark.baseline:Baseline", arguments, title="PyTorch", environment=compute_environment()
         ) as baseline:
-            for mode, phase in itertools.product(modes, _PHASES):
-                probes += _probes(baseline, phase, mode, settings.population, on_cpu)
+            for phase in _PHASES:
+                eager = _probes(baseline, phase, settings.population, on_cpu)
+                probes += eager + _compiled_probes(baseline, eager, modes, on_cpu)
             timed = sorted((probe for probe in probes if probe["seconds_per_candidate"]), key=_seconds, reverse=True)
             best = {probe["phase"]: (probe["mode"], probe["attention"], probe["batch"]) for probe in timed}
             if len(best) < len(_PHASES):
@@ -93,21 +107,30 @@ def describe(mode: str, attention: str, batch: int) -> str:
     return f"{mode if mode == 'eager' else f'torch.compile ({mode})'}, {attention} attention, {batch} at a time"
 
 
-def _probes(baseline: Child, phase: str, mode: str, population: int, on_cpu: bool) -> list[dict[str, Any]]:
-    """Each kind of attention on one candidate, then the faster kind on batches that divide the population.
+def _probes(baseline: Child, phase: str, population: int, on_cpu: bool) -> list[dict[str, Any]]:
+    """Each kind of attention on one candidate, then the faster kind on batches that divide the population, eagerly.
 
     A CPU stops at a batch that is clearly slower. On a GPU one candidate says little, so both kinds go on.
     """
-    probes = [_probe(baseline, phase, mode, attention, 1, on_cpu) for attention in ("sdpa", "plain")]
+    probes = [_probe(baseline, phase, "eager", attention, 1, on_cpu) for attention in ("sdpa", "plain")]
     for last in sorted(probes, key=_seconds)[: 1 if on_cpu else 2]:
         for batch in (size for size in range(2, population + 1) if population % size == 0):
             if not last["seconds_per_candidate"]:
                 break
-            probes.append(_probe(baseline, phase, mode, last["attention"], batch, on_cpu))
+            probes.append(_probe(baseline, phase, "eager", last["attention"], batch, on_cpu))
             if on_cpu and _seconds(probes[-1]) > _CLEARLY * _seconds(last):
                 break
             last = probes[-1]
     return probes
+
+
+def _compiled_probes(
+    baseline: Child, eager: list[dict[str, Any]], modes: list[str], on_cpu: bool
+) -> list[dict[str, Any]]:
+    """Each compiles for minutes, so a kind of attention gets only its fastest eager batch, and on a CPU one too."""
+    fastest = {probe["attention"]: probe["batch"] for probe in sorted(eager, key=_seconds, reverse=True)}
+    variants = sorted({*fastest.items(), *((attention, 1) for attention in fastest if on_cpu)})
+    return [_probe(baseline, eager[0]["phase"], mode, *variant, on_cpu) for mode in modes for variant in variants]
 
 
 def _probe(baseline: Child, phase: str, mode: str, attention: str, batch: int, on_cpu: bool) -> dict[str, Any]:

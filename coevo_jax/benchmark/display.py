@@ -18,30 +18,17 @@ def print_results(results: dict[str, Any]) -> None:
     )
     weights = "random weights" if results["random_weights"] else "its own weights"
     console.print(f"\n{results['model']} with {weights}; {results['precision']}; {device}", style="bold")
-    rate, peak = results["flops_per_second"], results["matrix_flops_per_second"]
-    rows = {
-        "Compile time": f"{results['compile_seconds']:.1f} s",
-        "Population, and at a time": f"{results['population']}, {results['chunk']}",
-        "A generation": f"{results['seconds_per_generation']:.4g} s",
-        "Candidates a second": f"{results['candidates_per_second']:.4g}",
-        "An image at the paper's settings, projected": f"{results['seconds_per_image']:,.1f} s",
-        "Achieved": f"{rate / 1e9:,.0f} GFLOP/s",
-        "The device's matrix rate": f"{peak / 1e9:,.0f} GFLOP/s ({rate / peak:.0%} reached)",
-        "Peak memory": f"{results['peak_memory_bytes'] / 1e9:.1f} GB",
-    }
-    if "skipped" in baseline:
-        rows["PyTorch"] = f"not measured: {baseline['skipped']}"
-    else:
-        rows["PyTorch: a generation"] = f"{baseline['seconds_per_generation']:.4g} s"
-        rows["PyTorch: best gradient"], rows["PyTorch: best selection"] = (
-            baseline["best"]["gradient"],
-            baseline["best"]["measure"],
-        )
-        rows["Speed-up"] = f"{results['speedup']:.2f}x"
-    table = Table(box=None, show_header=False, pad_edge=False)
-    for row in rows.items():
-        table.add_row(*row)
+    table = Table("", "--recompute box\nan approximation", "--recompute all\nexact", box=None, pad_edge=False)
+    local, exact = _rows(results), _rows(results["exact"])
+    for title in local:
+        table.add_row(title, local[title], exact[title])
     console.print(table, soft_wrap=False)
+    if "skipped" in baseline:
+        console.print(f"PyTorch: not measured: {baseline['skipped']}")
+    else:
+        console.print(f"PyTorch, by whole passes: {baseline['seconds_per_generation']:.4g} s a generation")
+        console.print(f"  its best gradient: {baseline['best']['gradient']}")
+        console.print(f"  its best selection: {baseline['best']['measure']}")
     if results["sweep"]:
         titles = ("Devices", "Population", "Chunk", "s a generation", "Candidates/s", "Peak GB")
         table = Table(*(Column(title, justify="right") for title in titles), box=box.SIMPLE_HEAD, pad_edge=False)
@@ -50,6 +37,19 @@ def print_results(results: dict[str, Any]) -> None:
             speeds = (f"{point[name]:.4g}" for name in ("seconds_per_generation", "candidates_per_second"))
             table.add_row(*counts, *speeds, f"{point['peak_memory_bytes'] / 1e9:.1f}")
         console.print(table, soft_wrap=False)
+
+
+def _rows(figures: dict[str, Any]) -> dict[str, str]:
+    rate, peak = figures["flops_per_second"], figures["matrix_flops_per_second"]
+    return {
+        "Compile time": f"{figures['compile_seconds']:.1f} s",
+        "Population, and at a time": f"{figures['population']}, {figures['chunk']}",
+        "A generation": f"{figures['seconds_per_generation']:.4g} s",
+        "Candidates a second": f"{figures['candidates_per_second']:.4g}",
+        "100 generations, projected": f"{figures['seconds_per_image']:,.1f} s",
+        "GFLOP/s, of the matrix rate": f"{rate / 1e9:,.0f} of {peak / 1e9:,.0f}",
+        "Peak memory": f"{figures['peak_memory_bytes'] / 1e9:.1f} GB",
+    } | ({"Speed-up over PyTorch": f"{figures['speedup']:.2f}x"} if figures["speedup"] else {})
 
 
 def plot_sweep(results: dict[str, Any], path: Path) -> None:

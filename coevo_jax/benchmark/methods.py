@@ -24,7 +24,7 @@ from coevo_jax.support.parent import Child
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """Time the compiled search of every method that the model can run."""
+    """Time the compiled search of every method that the model can run, by whole passes."""
 
     model: str = Settings.model
     """As for bench."""
@@ -45,7 +45,8 @@ class MethodTimer:
 
     def seconds_per_pass(self, method: str, population: int, passes: int) -> float:
         """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
-        executor, prepared = set_up(self.loaded, Settings(method=method, population=population).checked())
+        settings = Settings(method=method, population=population, recompute="all").checked()
+        executor, prepared = set_up(self.loaded, settings)
         if executor.method.needs.skip_last_gradient:  # An unreachable threshold keeps every backward pass.
             inputs = dataclasses.replace(prepared.inputs, enough=executor.place(np.float32("inf")))
             prepared = dataclasses.replace(prepared, inputs=inputs)

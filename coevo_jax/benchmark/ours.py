@@ -1,6 +1,6 @@
 """Timing the very program that `run` uses, in a process of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from coevo_jax.engine import devices, programs, scheduler
 from coevo_jax.engine.executor import Executor, PreparedSample, Program
 from coevo_jax.errors import InputError
 from coevo_jax.models import ops, ports
+from coevo_jax.search import Objective
 from coevo_jax.settings import Settings
 
 
@@ -47,6 +48,7 @@ class Timer:
         population, program = strategy.population, executor.program(prepared)
         peak = (executor.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
         return {
+            "recompute": "all" if prepared.inputs.problem.area is None else "box",
             "population": population,
             "devices": executor.mesh.size,
             "precision": self.precision,
@@ -56,7 +58,7 @@ class Timer:
             "seconds_per_generation": min(times),
             "candidates_per_second": population / min(times),
             "seconds_per_image": min(times) * strategy.passes(Settings.steps) / executor.method.cost.generation,
-            "flops_per_second": population * _flops_per_candidate(executor, prepared) / min(times),
+            "flops_per_second": _flops_per_generation(executor, prepared) / min(times),
             "matrix_flops_per_second": executor.mesh.size * self._matrix_rate(),
             "peak_memory_bytes": peak,
             "program_memory_bytes": devices.memory_needed(program.compiled),
@@ -105,15 +107,24 @@ def time_turns(executor: Executor, prepared: PreparedSample) -> Iterator[float]:
         yield seconds(call, 1)[0] / program.length
 
 
-def _flops_per_candidate(executor: Executor, prepared: PreparedSample) -> float:
-    """XLA's count for one gradient and one measurement, as we compute them: what algebra saves is not credited."""
+def _flops_per_generation(executor: Executor, prepared: PreparedSample) -> float:
+    """XLA's count for the gradients, measurements and refreshes as we compute them: what we spare is not credited."""
 
-    def loss(delta: jax.Array, objective: programs.OnSample) -> jax.Array:
+    def loss(delta: jax.Array, objective: Objective) -> jax.Array:
         return objective(delta, objective.init())[0]
 
-    arguments = (prepared.blank.best_delta, programs.OnSample(executor.model, prepared.inputs))
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), arguments)
-    with jax.default_device(jax.devices("cpu")[0]):  # Not every backend can count without compiling.
-        passes = (jax.jit(function).lower(*shapes) for function in (jax.grad(loss), loss))
-        costs: list[Any] = [lowered.cost_analysis() for lowered in passes]
-    return float(sum(cost["flops"] for cost in costs))
+    def refresh(delta: jax.Array, objective: Objective) -> tuple[jax.Array, Objective]:
+        return objective.refresh(delta, objective.init())
+
+    def count(function: Callable[..., Any]) -> float:
+        with jax.default_device(jax.devices("cpu")[0]):  # Not every backend can count without compiling.
+            cost: Any = jax.jit(function).lower(delta, objective).cost_analysis()
+        return float(cost["flops"])
+
+    arguments = (prepared.blank_delta, programs.OnSample(executor.model, prepared.inputs))
+    delta, objective = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), arguments)
+    refreshes = 0.0
+    if prepared.inputs.problem.area is not None:
+        refreshes = count(refresh) / executor.method.cost.round_length
+        objective = jax.eval_shape(refresh, delta, objective)[1]
+    return refreshes + executor.method.strategy.population * (count(jax.grad(loss)) + count(loss))

@@ -55,6 +55,11 @@ class PreparedSample:
     local: "PreparedSample | None" = None
     why_whole: str | None = None
 
+    @property
+    def blank_delta(self) -> np.ndarray:
+        """No change of the region."""
+        return np.zeros(np.shape(self.inputs.problem.patch), np.float32)
+
 
 @dataclasses.dataclass(frozen=True)
 class Program:
@@ -79,7 +84,7 @@ class Executor:
     Attributes:
         chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
         memory: The bytes that a program may need on each device.
-        length: Turns of whole passes in one call. A CPU reports after each; an accelerator would idle while the host did.
+        length: Turns of whole passes in one call. A CPU reports after each, while an accelerator would idle for that.
     """
 
     def __init__(
@@ -99,6 +104,7 @@ class Executor:
         self.mesh = Mesh(np.array(group), ("population",))
         self.device = self.mesh.local_devices[0]
         self.model = self.place(model)
+        self.weights, self._layers = jax.tree.flatten(self.model)
         self.exact = self.model if exact is None else self.place(exact)
         self.chunk = settings.chunk or 1
         self.memory = devices.memory_limit(self.device) - (0 if exact is None else devices.bytes_of(exact))
@@ -163,10 +169,12 @@ class Executor:
         return dataclasses.replace(whole, local=local)
 
     def step_gains(self, carried: Rounds, inputs: SearchInputs, generation: int) -> tuple[float, float]:
-        """As `programs.step_gains`, after a round on these inputs. All tokens count, so one program serves all boxes."""
+        """As `programs.step_gains`, after a round on these inputs. It takes all cells: one program for all boxes."""
         problem, weights = inputs.problem, np.zeros(self.model.grid**2, np.float32)
         weights[np.asarray(problem.cells)] = problem.weights
-        problem = dataclasses.replace(problem, cells=np.arange(len(weights), dtype=np.int32), weights=weights, area=None)
+        problem = dataclasses.replace(
+            problem, cells=np.arange(len(weights), dtype=np.int32), weights=weights, area=None
+        )
         arguments = self.place((dataclasses.replace(inputs, problem=problem), carried, np.float32(generation)))
         local, whole = programs.step_gains(self.model, *arguments)
         return float(local), float(whole)
@@ -218,8 +226,9 @@ class Executor:
         if shapes not in self._programs:
             batch_size, batching = (chunk, Batching(1)) if self._batches_samples else (1, Batching(chunk, self.mesh))
             state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), prepared.blank)
-            arguments = ([state] * batch_size, self.model, [prepared.inputs] * batch_size)
-            lowered = programs.evolve.lower(*arguments, batching=batching, length=self._length(prepared))
+            arguments = ([state] * batch_size, self.weights, [prepared.inputs] * batch_size)
+            length = self._length(prepared)
+            lowered = programs.evolve.lower(*arguments, layers=self._layers, batching=batching, length=length)
             self._programs[shapes] = lowered.compile(devices.compiler_options(self.device))
         return self._programs[shapes]
 

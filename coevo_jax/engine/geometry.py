@@ -26,7 +26,7 @@ def covered_cells(box: Box, width: int, height: int, grid: int) -> np.ndarray:
 def active_cells(
     needed: np.ndarray, windows: Callable[[int], list[tuple[np.ndarray, int]]] = lambda count: []
 ) -> np.ndarray:
-    """The mask of the cells that a local pass computes: the `needed` ones, and the nearest others up to a bucket's size.
+    """The mask of the cells that a local pass computes: the `needed` ones, and the nearest others to fill a bucket.
 
     The bucket is the smallest whose cells can stay within the limits of `windows`, which is as `Encoder.windows`.
     """

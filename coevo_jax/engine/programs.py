@@ -150,14 +150,22 @@ def _zeros(shapes: Any) -> Any:
     return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
 
 
-@functools.partial(jax.jit, static_argnames=("batching", "length"), donate_argnames="states")
+@functools.partial(jax.jit, static_argnames=("layers", "batching", "length"), donate_argnames="states")
 def evolve(
-    states: Sequence[Any], model: Encoder, batch: Sequence[SearchInputs], *, batching: Batching, length: int
+    states: Sequence[Any],
+    weights: Sequence[Array],
+    batch: Sequence[SearchInputs],
+    *,
+    layers: Any,
+    batching: Batching,
+    length: int,
 ) -> list[tuple[Any, Array]]:
     """For each sample of a batch, `length` turns of the image-side search and the best fitness after each.
 
-    With local passes the turns make one round, and there is one best fitness: from before them.
+    With local passes the turns make one round, and there is one best fitness: from before them. The model comes
+    flattened, as `weights` and `layers`, since walking its layers would add milliseconds to every call.
     """
+    model = layers.unflatten(weights)
 
     def one(carried: Any, inputs: SearchInputs) -> tuple[Any, Array]:
         state: State = carried if inputs.problem.area is None else carried.state

@@ -68,7 +68,7 @@ class _SampleSearch:
     def run(self, original: np.ndarray) -> Search[tuple[np.ndarray, SearchLog]]:
         """Search within the budget and then, if the smallest one is wanted, within smaller ones."""
         executor = self.executor
-        found, curve = yield from self._attempt(executor.protocol, self.prepared.blank.best_delta)
+        found, curve = yield from self._attempt(executor.protocol, self.prepared.blank_delta)
         clean_fitness = curve[0] if self.prepared.clean_fitness is None else self.prepared.clean_fitness
         smallest = None
         if executor.settings.smallest_epsilon and found.fitness > 0:

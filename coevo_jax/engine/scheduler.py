@@ -53,7 +53,7 @@ def answer(executor: Executor, calls: list[Call]) -> list[Reply]:
         [*(call.state for call in calls), *blanks],
         [*(call.inputs for call in calls), *[first.inputs] * len(spare)],
     )
-    results = jax.block_until_ready(first.program.compiled(states, executor.model, inputs))
+    results = jax.block_until_ready(first.program.compiled(states, executor.weights, inputs))
     seconds = (time.perf_counter() - began) / len(calls)
     return [Reply(state, np.asarray(curve).tolist(), seconds) for state, curve in results[: len(calls)]]
 

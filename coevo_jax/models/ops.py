@@ -18,8 +18,6 @@ from jax.typing import DTypeLike
 
 from coevo_jax.models.fusion import cast, converted, transposed, unfused
 
-_ONE_TILE = 8192  # Results up to this size are not split among a CPU's cores.
-
 
 def _wide(x: Array) -> Array:
     return x.astype(jnp.float32)
@@ -165,13 +163,7 @@ def _weights(q: Array, k: Array, bias: Array | None) -> Array:
 
 
 def _mixed(a: Array, b: Array) -> Array:
-    x = _einsum("bij,bjk->bik", a, b)
-    if x[0].size > _ONE_TILE:
-        return cast(x, a.dtype)
-    # JAX 0.10 runs a batch of small products on one core, unless a reduction follows. This one changes nothing.
-    return jax.lax.platform_dependent(
-        x.astype(a.dtype), cpu=lambda x: jnp.minimum(x, x.max(axis=-1, keepdims=True)), default=lambda x: x
-    )
+    return cast(_einsum("bij,bjk->bik", a, b), a.dtype)
 
 
 def _attend_forward(q: Array, k: Array, v: Array, bias: Array | None) -> tuple[Array, Any]:
@@ -198,7 +190,9 @@ attend.defvjp(_attend_forward, _attend_backward)
 
 def rows(x: Array, index: Any) -> Array:
     """Rows of `x` by their numbers. A number past the end gives zeros."""
-    inside = jnp.asarray(x).at[jnp.minimum(index, len(x) - 1)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    inside = (
+        jnp.asarray(x).at[jnp.minimum(index, len(x) - 1)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
     return jnp.where((index < len(x))[:, None], inside, 0)
 
 

@@ -1,6 +1,5 @@
 """The view that a model has of a changed image: a differentiable map from the change to the model's input."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, Self
 
@@ -13,6 +12,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from coevo_jax.data.images import resize
+from coevo_jax.models.resizing import Banded, resize_matrix
 from coevo_jax.search import pytree, static
 
 
@@ -54,7 +54,7 @@ class Unrounded:
         down: The whole image after the resize down its columns.
     """
 
-    across: Float[np.ndarray, "height 3 size"]
+    across: Float[np.ndarray, "height size 3"]
     down: Float[np.ndarray, "size size 3"]
 
 
@@ -68,8 +68,8 @@ class Stretch:
     """
 
     clean: UInt8[ArrayLike, "size size 3"]
-    rows: Float[ArrayLike, "size height"]
-    columns: Float[ArrayLike, "size width"]
+    rows: Banded
+    columns: Banded
     unrounded: Unrounded | None
     in_range: bool = static()
 
@@ -82,8 +82,8 @@ class Stretch:
         image, (left, top, right, bottom), (below, beside), in_range = region
         return cls(
             clean=cls.exact(image, size),
-            rows=np.pad(resize_matrix(image.shape[0], size, top, bottom), ((0, 0), (0, below))),
-            columns=np.pad(resize_matrix(image.shape[1], size, left, right), ((0, 0), (0, beside))),
+            rows=Banded.of(np.pad(resize_matrix(image.shape[0], size, top, bottom), ((0, 0), (0, below)))),
+            columns=Banded.of(np.pad(resize_matrix(image.shape[1], size, left, right), ((0, 0), (0, beside)))),
             unrounded=_unrounded(image, top, bottom, (0, below), size) if rounded else None,
             in_range=in_range,
         )
@@ -91,35 +91,13 @@ class Stretch:
     def __call__(self, delta: Array, key: Array) -> Float[Array, "size size 3"]:
         if self.unrounded is not None:
             levels = _through(jnp.round if self.in_range else jnp.floor, delta * 255)
-            across = _through(_byte, self.unrounded.across + self._across(levels)) - _byte(self.unrounded.across)
-            return _through(_byte, self.unrounded.down + self._down(across)) / 255
-        pixels = jnp.asarray(self.clean, jnp.float32) / 255 + self._down(self._across(delta))
+            across = _through(_byte, self.unrounded.across + self.columns(levels, 1)) - _byte(self.unrounded.across)
+            return _through(_byte, self.unrounded.down + self.rows(across, 0)) / 255
+        pixels = jnp.asarray(self.clean, jnp.float32) / 255 + self.rows(self.columns(delta, 1), 0)
         if not self.in_range:
             return pixels
         # Pillow's resize clips its overshoot. Unlike `clip`, this keeps the whole gradient at exactly 0 and 1.
         return jnp.where(pixels < 0, 0, jnp.where(pixels > 1, 1, pixels))
-
-    def _across(self, change: Array) -> Array:
-        return jnp.einsum("hwc,xw->hcx", change, self.columns, precision="highest")
-
-    def _down(self, change: Array) -> Array:
-        return jnp.einsum("yh,hcx->yxc", self.rows, change, precision="highest")
-
-
-def resize_matrix(length: int, size: int, start: int, stop: int) -> np.ndarray:
-    """Columns `start` to `stop` of the [size, length] matrix of Pillow's bicubic resize along one axis."""
-    scale = length / size
-    stretch = max(scale, 1)  # Shrinking widens the filter, against aliasing.
-    centres = (np.arange(size)[:, None] + 0.5) * scale
-    places = np.floor(centres - 2 * stretch).astype(int) + np.arange(math.ceil(4 * stretch) + 2)
-    x = np.abs(places + 0.5 - centres) / stretch
-    taps = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
-    taps *= (places >= 0) & (places < length)
-    taps /= taps.sum(axis=1, keepdims=True)
-    rows, columns = np.nonzero((places >= start) & (places < stop))
-    matrix = np.zeros((size, stop - start), np.float32)
-    matrix[rows, places[rows, columns] - start] = taps[rows, columns]
-    return matrix
 
 
 def _byte(levels: ArrayLike) -> Array:
@@ -137,5 +115,5 @@ def _unrounded(image: np.ndarray, top: int, bottom: int, below: tuple[int, int],
         planes = (Image.fromarray(pixels[..., channel].astype(np.float32)) for channel in range(3))
         return np.stack([np.asarray(plane.resize((size, height), Image.Resampling.BICUBIC)) for plane in planes], 2)
 
-    across = as_floats(image[top:bottom], bottom - top).swapaxes(1, 2)
+    across = as_floats(image[top:bottom], bottom - top)
     return Unrounded(np.pad(across, (below, (0, 0), (0, 0))), as_floats(resize(image, size, len(image)), size))

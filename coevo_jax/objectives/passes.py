@@ -70,5 +70,7 @@ class Cost:
         if settings.passes is None:
             return settings.steps
         if settings.passes < (least := self.most(1, recompute)):
-            raise InputError(f"--passes {settings.passes} is too few: one generation of {settings.method} takes {least}")
+            raise InputError(
+                f"--passes {settings.passes} is too few: one generation of {settings.method} takes {least}"
+            )
         return bisect.bisect_right(range(1, MAX_STEPS + 1), settings.passes, key=lambda n: self.most(n, recompute))

@@ -1,0 +1,98 @@
+"""Pillow's bicubic resize along one axis, as a linear map that reads only the few pixels under its filter."""
+
+import functools
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from coevo_jax.models.fusion import unfused
+from coevo_jax.search import pytree
+
+# Taps are padded to a multiple of these, so that photographs of 200 to 1500 pixels share a program at a size of 768.
+_TAPS, _TRANSPOSED_TAPS = 8, 16
+
+
+def resize_matrix(length: int, size: int, start: int, stop: int) -> np.ndarray:
+    """Columns `start` to `stop` of the [size, length] matrix of the resize."""
+    scale = length / size
+    stretch = max(scale, 1)  # Shrinking widens the filter, against aliasing.
+    centres = (np.arange(size)[:, None] + 0.5) * scale
+    places = np.floor(centres - 2 * stretch).astype(int) + np.arange(math.ceil(4 * stretch) + 2)
+    x = np.abs(places + 0.5 - centres) / stretch
+    taps = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
+    taps *= (places >= 0) & (places < length)
+    taps /= taps.sum(axis=1, keepdims=True)
+    rows, columns = np.nonzero((places >= start) & (places < stop))
+    matrix = np.zeros((size, stop - start), np.float32)
+    matrix[rows, places[rows, columns] - start] = taps[rows, columns]
+    return matrix
+
+
+@pytree
+class _Taps:
+    """A sparse matrix: for each row, the columns of its entries and their values."""
+
+    index: Int[ArrayLike, "groups taps rows"]
+    weights: Float[ArrayLike, "groups taps rows"]
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, group: int) -> Self:
+        count = max(1, math.ceil(np.count_nonzero(matrix, axis=1).max() / group)) * group
+        padded = np.pad(matrix, ((0, 0), (0, count)))
+        index = np.argsort(padded == 0, axis=1, stable=True)[:, :count]
+        weights = np.take_along_axis(padded, index, axis=1)
+        index = np.where(weights, index, 0).astype(np.int32)
+        return cls(*(part.T.reshape(-1, group, len(matrix)) for part in (index, weights)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _times(axis: int, taps: _Taps, x: Array) -> Array:
+    @jax.custom_batching.sequential_vmap  # One image at a time stays in a CPU's cache.
+    def one(taps: Any, x: Array) -> Array:
+        x = x.swapaxes(0, axis)
+        rows = x.reshape(len(x), -1)
+        total = _weighted(rows, taps.index[0], taps.weights[0])
+        others = taps.index[1:], taps.weights[1:]
+        total, _ = jax.lax.scan(lambda total, group: (total + _weighted(rows, *group), None), total, others)
+        return total.reshape(-1, *x.shape[1:]).swapaxes(0, axis)
+
+    return one(taps, x)  # type: ignore[no-any-return]
+
+
+@unfused
+def _weighted(x: Array, index: Array, weights: Array) -> Array:
+    read = (x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False) for rows in index)
+    return functools.reduce(jnp.add, (weight[:, None] * rows for weight, rows in zip(weights, read, strict=True)))
+
+
+@pytree
+class Banded:
+    """A matrix with few entries in each row and column. Both ways it only gathers, which repeats exactly on a GPU."""
+
+    forward: _Taps
+    backward: _Taps
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> Self:
+        return cls(_Taps.of(matrix, _TAPS), _Taps.of(matrix.T, _TRANSPOSED_TAPS))
+
+    def __call__(self, x: Array, axis: int) -> Array:
+        """The product along one axis of `x`."""
+        return _product(axis, self, x)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _product(axis: int, matrix: Banded, x: Array) -> Array:
+    return _times(axis, matrix.forward, x)  # type: ignore[no-any-return]
+
+
+_product.defvjp(
+    lambda axis, matrix, x: (_times(axis, matrix.forward, x), matrix.backward),
+    lambda axis, taps, cotangent: (None, _times(axis, taps, cotangent)),
+)
