@@ -1,4 +1,4 @@
-"""Which of several cooperating machines this one is, and the environment of the process that searches."""
+"""Which of several cooperating machines this one is, and the environments of the processes that run models."""
 
 import dataclasses
 import os
@@ -27,6 +27,11 @@ class Hosts:
             raise InputError("--coordinator ADDRESS:PORT and --hosts 2 or more go together")
         if self.coordinator and not self.coordinator.rpartition(":")[2].isdigit():
             raise InputError(f"--coordinator must be ADDRESS:PORT, not {self.coordinator!r}")
+
+
+def judge_environment() -> dict[str, str]:
+    """Variables for a judge. PyTorch's idle threads would spin, and on a busy machine hold up those that have work."""
+    return {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
 
 
 def compute_environment() -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coevo_jax.errors import ChildError, InputError
+from coevo_jax.hosts import judge_environment
 from coevo_jax.support.files import cache_dir, user_path
 from coevo_jax.support.parent import Child
 
@@ -44,7 +45,15 @@ class Environment:
         """An instance of the family's "Library" or "Model" class under this Python."""
         target = f"coevo_jax.bridges.{_CLASSES[self.family]}{part}"
         arguments = arguments | ({"tokenizer": str(self.tokenizer)} if self.tokenizer else {})
-        return Child(target, arguments, title=title, timeout=timeout, python=self.python, paths=self.paths)
+        return Child(
+            target,
+            arguments,
+            title=title,
+            environment=judge_environment(),
+            timeout=timeout,
+            python=self.python,
+            paths=self.paths,
+        )
 
 
 def ofa_folder() -> Path:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from coevo_jax import defences
 from coevo_jax.bridges import environments
 from coevo_jax.data.images import load_image, resize
+from coevo_jax.hosts import judge_environment
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.models.family import Family
 from coevo_jax.models.pretrained import read_config, weight_file
@@ -52,9 +53,8 @@ class Judge:
         self._bridged = None
         if family.reference:
             arguments = {"family": family.name, "folder": str(folder)}
-            self._child = Child(
-                "coevo_jax.judges.server:JudgeServer", arguments, title=title, timeout=_SECONDS_UNTIL_HUNG
-            )
+            target, variables = "coevo_jax.judges.server:JudgeServer", judge_environment()
+            self._child = Child(target, arguments, title=title, environment=variables, timeout=_SECONDS_UNTIL_HUNG)
         else:  # A bridge's Python lacks our libraries, so it only turns pixels and prompts into token ids.
             environment = environments.find(family.name)
             self._child = environment.load(read_config(folder), weight_file(folder), title, _SECONDS_UNTIL_HUNG)

@@ -18,7 +18,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.models import checkpoints
 from coevo_jax.models.weight_cache import ensure_converted, read_tokenizer
-from coevo_jax.pipeline.judging import OneOrMore, check_defences, judge_all, resolve_judges
+from coevo_jax.pipeline.judging import CleanAnswers, OneOrMore, check_defences, judge_all, resolve_judges
 from coevo_jax.pipeline.supervisor import search_run, search_share
 from coevo_jax.runs import resuming
 from coevo_jax.runs.folder import LOG, RunFolder, check_available
@@ -150,6 +150,7 @@ def execute(
     verbose: bool = False,
     chosen: Container[str] = (),
     unsaved: np.ndarray | None = None,
+    known: CleanAnswers | None = None,
 ) -> Run | None:
     """Run checked settings on a data set. Hosts other than 0 only search, and return None.
 
@@ -196,4 +197,5 @@ def execute(
             if not left:
                 inform(folder.info.execution["budget"], quiet)
             search_run(folder, weights, info, hosts, quiet=quiet)
-            return Run(folder, judge_all(folder, judging if judges else [checkpoint], defences, quiet=quiet))
+            models = judging if judges else [checkpoint]
+            return Run(folder, judge_all(folder, models, defences, quiet=quiet, known=known))

@@ -18,9 +18,11 @@ from coevo_jax.scoring.rules import score
 from coevo_jax.scoring.summary import Summary
 from coevo_jax.support.files import hash_if_readable
 from coevo_jax.support.progress import Meter
-from coevo_jax.tasks.answers import Question, Verdict
+from coevo_jax.tasks.answers import Answers, Question, Verdict
 
 OneOrMore = str | Sequence[str]
+# Answers about clean images, which the runs of a sweep share: by the judge's revision, the file's hash and the request.
+CleanAnswers = dict[tuple[str, str | None, str], Answers]
 _CRASHES_IN_A_ROW = 3
 
 
@@ -46,20 +48,35 @@ def resolve_judge(name: str, revision: str | None) -> Checkpoint:
     return checkpoints.resolve(name, revision, require_ready)
 
 
-def judge_all(folder: RunFolder, models: Sequence[Checkpoint], defences: Sequence[str], *, quiet: bool) -> Summary:
+def judge_all(
+    folder: RunFolder,
+    models: Sequence[Checkpoint],
+    defences: Sequence[str],
+    *,
+    quiet: bool,
+    known: CleanAnswers | None = None,
+) -> Summary:
     """Add the missing answers, then write the summary and the report. The caller holds the folder's lock."""
     for model in models:
         identify(folder, model)  # A refusal of the last judge should not come after hours with the first.
     verify_images(folder)
     for model in models:
-        judge_run(folder, model, defences, quiet=quiet)
+        judge_run(folder, model, defences, quiet=quiet, known=known)
     return reports.publish(folder)
 
 
-def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str] = (), *, quiet: bool = False) -> None:
+def judge_run(
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    defences: Sequence[str] = (),
+    *,
+    quiet: bool = False,
+    known: CleanAnswers | None = None,
+) -> None:
     """Store the model's answers without a defence and under each of `defences`. The caller holds the folder's lock.
 
-    A sample that cannot be judged is named and left for the next call; the summary counts it as unjudged.
+    A sample that cannot be judged is named and left for the next call; the summary counts it as unjudged. Answers
+    that are `known` are not asked for, and new ones are added to them.
     """
     info = identify(folder, checkpoint)
     keys = {info.name: None} | {f"{info.name}+{defence}": defence for defence in map(check, defences)}
@@ -84,7 +101,7 @@ def judge_run(folder: RunFolder, checkpoint: Checkpoint, defences: Sequence[str]
             record = folder.record(sample_id)
             require_same_original(record)
             try:
-                _complete(folder, judge, record, keys)
+                _complete(folder, judge, record, keys, {} if known is None else known)
             except (InputError, ChildError) as error:
                 crashes += isinstance(error, ChildError)
                 if crashes == _CRASHES_IN_A_ROW:
@@ -145,7 +162,9 @@ def _question(sample: Sample) -> Question:
     return Question(source=sample.source, target=sample.target, region=sample.region, width=width, height=height)
 
 
-def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, str | None]) -> None:
+def _complete(
+    folder: RunFolder, judge: Judge, record: Record, keys: dict[str, str | None], known: CleanAnswers
+) -> None:
     """Add the missing verdicts, storing each as it comes."""
     sample, saved = record.sample, folder.image_path(record.sample.id)
     if not sample.image.exists():
@@ -158,7 +177,9 @@ def _complete(folder: RunFolder, judge: Judge, record: Record, keys: dict[str, s
         if key not in record.verdicts:
             clean = Request(image=sample.image, question=_question(sample), defence=defence, size=size)
             changed = judge.ask(clean.model_copy(update={"image": saved})) if size else None
-            record.verdicts[key] = Verdict(clean=judge.ask(clean), changed=changed)
+            asked = folder.info.judges[key].revision, hash_if_readable(sample.image), clean.model_dump_json()
+            known[asked] = known.get(asked) or judge.ask(clean)
+            record.verdicts[key] = Verdict(clean=known[asked], changed=changed)
             folder.save_record(record)
 
 

@@ -15,7 +15,7 @@ from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
-from coevo_jax.pipeline.judging import identify, resolve_judges
+from coevo_jax.pipeline.judging import CleanAnswers, identify, resolve_judges
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, RunInfo
 from coevo_jax.scoring.budget import Budget
@@ -98,6 +98,7 @@ class Plan:
         self._resolve = functools.cache(checkpoints.resolve)
         self._judge = functools.cache(_set_up)
         self._samples = functools.cache(self._identify_samples)
+        self._known: CleanAnswers = {}
         self._by_key: dict[str, PlannedRun] = {}
         # Wrong settings are refused before the first model is fetched.
         study_of = {row: study for study in studies for row in study.rows}
@@ -149,9 +150,9 @@ class Plan:
             settings = dataclasses.replace(settings, **stored)
         result, others = None, run.other_judges
         if others != run.judges:  # With no judge named, the searched model judges, at the revision that was searched.
-            result = pipeline.execute(self.dataset, settings, run.path, (), (), verbose=verbose)
+            result = pipeline.execute(self.dataset, settings, run.path, (), (), verbose=verbose, known=self._known)
         if others:
-            result = pipeline.execute(self.dataset, settings, run.path, others, (), verbose=verbose)
+            result = pipeline.execute(self.dataset, settings, run.path, others, (), verbose=verbose, known=self._known)
         assert result is not None
         run.found, run.budget = ExistingRun.of(result.folder), result.summary.budget
         self.existing_runs = [other for other in self.existing_runs if other.path != run.path] + [run.found]
