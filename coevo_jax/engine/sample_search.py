@@ -94,7 +94,7 @@ class _SampleSearch:
             recomputed=Recomputed(
                 share=share,
                 local_generations=self.local_generations,
-                reason=self.prepared.why_whole or (self.watch and self.watch.reason),
+                reason=self.prepared.why_whole or (self.watch.reason if self.watch else None),
                 comparisons=self.watch.comparisons if self.watch else [],
             ),
             seconds=time.perf_counter() - self.began,

@@ -52,7 +52,7 @@ def windows_of(rows: Any, columns: Any, window: int, side: int) -> Any:
 def tower_area(cells: np.ndarray, convs: list[PatchConv], sides: list[int], window: int) -> TowerArea:
     """For a mask of the last stage's cells, whose tokens must fit `most_windows` in every stage."""
     stages: list[StageArea] = []
-    before = np.empty(0)
+    before = np.empty((0, 0), np.int32)
     for conv, side in zip(convs, sides, strict=True):
         scale = side // len(cells)
         rows, columns = np.nonzero(cells.repeat(scale, axis=0).repeat(scale, axis=1))

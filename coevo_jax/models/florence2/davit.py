@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.typing import ArrayLike
 
 from coevo_jax.models import fusion, ops
 from coevo_jax.models.encoder import Cells
@@ -61,7 +62,7 @@ class WindowAttention(nnx.Module):
         mixed = attention.attend(q, *attention.keys_and_values(x, in_windows))
         return attention.out(self._from_windows(mixed, scope.active))
 
-    def _in_windows(self, x: Array, active: StageArea | None, bias: Array) -> Array:
+    def _in_windows(self, x: Array, active: StageArea | None, bias: ArrayLike) -> Array:
         """Rows as [windows, tokens, channels]. Places without a row get only the bias."""
         window, count, channels = self.window, math.ceil(self.side / self.window), x.shape[-1]
         if active:
