@@ -15,9 +15,9 @@ import numpy as np
 from coevo_jax.errors import InputError
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
-from coevo_jax.objectives.passes import Cost, Recompute
+from coevo_jax.objectives.passes import Cost
 from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
-from coevo_jax.settings import Settings
+from coevo_jax.settings import Recompute, Settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

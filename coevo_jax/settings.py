@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from coevo_jax.errors import InputError
 
 Fraction = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
+Recompute = Literal["auto", "box", "all"]
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
 
 
@@ -87,9 +88,9 @@ class Settings:
     """Their learning rate."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of the model's products. auto takes bfloat16 where the device has instructions for it."""
-    recompute: Literal["auto", "box", "all"] | None = None
-    """Which tokens a pass computes anew. all is exact. box computes only those of the box, which is about three times
-    as fast and an approximation. auto checks that on each sample, and goes back to all where it falls behind. The
+    recompute: Recompute | None = None
+    """Which tokens a pass computes anew. all is exact. box computes only those of the box, which is faster and an
+    approximation. auto checks that on each sample, and goes back to all where it falls behind. The
     default is auto; all under --protocol crossvlad; and for a run that is resumed, what it began with."""
     chunk: int | None = _within(1, MAX_POPULATION, default=None)
     """Candidates that a device evaluates at once. The default is what fits its memory, and 1 on a CPU."""

@@ -10,7 +10,7 @@ from coevo_jax import attack, methods
 from coevo_jax.engine import watch
 from coevo_jax.engine.watch import Watch
 from coevo_jax.errors import InputError
-from coevo_jax.runs.records import Comparison
+from coevo_jax.runs.records import Recomputed
 from coevo_jax.search import Batching, Bounds, Objective, Strategy, initial_state, pytree
 from coevo_jax.search.rounds import Rounds, run_round
 from coevo_jax.settings import Settings
@@ -105,28 +105,46 @@ def test_a_large_box_takes_whole_passes_and_says_so(executor):
     assert "too large" in log.recomputed.reason
 
 
+def test_a_trajectory_that_falls_behind_in_its_last_round_keeps_what_that_found(executor, monkeypatch):
+    one = executor(method="pgd-box", steps=14)
+    monkeypatch.setattr(one, "step_gains", lambda *given: (-1.0, 1.0) if given[2] >= 10 else (1.0, 1.0))
+    unchecked = executor(method="pgd-box", steps=14, recompute="box").search(sample(), PHOTO)
+    assert np.array_equal(one.search(sample(), PHOTO)[0], unchecked[0])
+
+
+def test_joint_by_local_passes_keeps_its_allowance_and_measures_its_last_round(executor):
+    _, log = executor(method="joint", recompute="box", epsilon="1/255", passes=30).search(sample(), PHOTO)
+    assert log.work < log.passes <= 30
+    assert log.clean_fitness < log.fitness == pytest.approx(log.curve[-1], abs=1e-3)
+
+
 def test_the_watch_asks_for_a_comparison_after_an_empty_promise_and_ends_a_stall():
     one = Watch(100)
-    one.refreshed(0.0, 0.0)
+    one.refreshed(0, 0.0, 0.0)
     assert one.wants_comparison(0)
-    one.compared(Comparison(generation=0, local_gain=0.09, whole_gain=0.1))
-    one.refreshed(0.11, 0.1)
+    one.compared(0, 0.09, 0.1)
+    one.refreshed(1, 0.11, 0.1)
     assert not one.wants_comparison(1)
-    one.refreshed(0.3, 0.11)
+    one.refreshed(2, 0.3, 0.11)
     assert one.wants_comparison(2)
-    one.compared(Comparison(generation=2, local_gain=0.1, whole_gain=0.1))
-    for _ in range(10):
+    one.compared(2, 0.1, 0.1)
+    for generation in range(3, 18):
         assert one.reason is None
-        one.refreshed(0.11, 0.11)
+        one.refreshed(generation, *[0.11 + 1e-6 * generation] * 2)
     assert one.reason == watch.STALLED
 
 
-@pytest.mark.parametrize("gains", [(np.nan, 0.1), (0.0, 0.1), (0.06, 0.1)])
-def test_the_watch_trusts_no_step_that_gains_clearly_less(gains):
+@pytest.mark.parametrize(
+    ("generation", "gains", "trusted"),
+    [(0, (np.nan, 0.1), False), (0, (0.06, 0.1), False), (20, (0.0, 0.009), False), (20, (-0.003, -0.001), True)],
+)
+def test_the_watch_trusts_no_step_that_gains_clearly_less(generation, gains, trusted):
     one = Watch(100)
-    one.refreshed(0.0, 0.0)
-    one.compared(Comparison(generation=0, local_gain=gains[0], whole_gain=gains[1]))
-    assert one.reason == watch.BEHIND
+    one.refreshed(0, 0.0, 0.0)
+    one.refreshed(generation, *[0.025 * generation] * 2)
+    one.compared(generation, *gains)
+    assert one.reason == (None if trusted else watch.BEHIND)
+    assert Recomputed.model_validate_json(Recomputed(comparisons=one.comparisons).model_dump_json()).comparisons
 
 
 @pytest.mark.slow

@@ -28,7 +28,9 @@ def command(given: Arguments) -> int:
     """Print each figure for both runs, and the second over the first."""
     exact, local = runs = [gather(RunFolder(path)) for path in (given.exact, given.local)]
     first, second = exact.folder.info, local.folder.info
-    if unequal := differences(first.settings, second.settings | {"recompute": first.settings.get("recompute")}):
+    if first.settings.get("recompute") != "all":
+        raise InputError(f"{given.exact} is no run with --recompute all: give that one first")
+    if unequal := differences(first.settings, second.settings | {"recompute": "all"}):
         raise InputError(f"the runs differ in more than --recompute: {'; '.join(unequal)}")
     samples = [[(one.sample.id, one.original) for one in run.scored if one.search] for run in runs]
     if first.model != second.model or samples[0] != samples[1] or not samples[0]:

@@ -17,7 +17,6 @@ from coevo_jax.engine import devices, programs
 from coevo_jax.engine.problem import cell_weights, make_local, make_problem
 from coevo_jax.engine.programs import SearchInputs
 from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame
-from coevo_jax.engine.watch import LARGEST_SHARE
 from coevo_jax.errors import InputError
 from coevo_jax.methods import Method
 from coevo_jax.models.encoder import Encoder
@@ -161,7 +160,7 @@ class Executor:
         if not self.model.has_local_passes:
             return dataclasses.replace(whole, why_whole="the model has no local passes")
         problem, share = make_local(whole.inputs.problem, whole.frame, self.model, self.method)
-        if share == 1 or (share > LARGEST_SHARE and self.recompute == "auto"):
+        if share == 1:
             return dataclasses.replace(whole, why_whole="the box is too large to gain from local passes")
         enough = np.float32(0) if self.method.needs.stop_on_success else None
         inputs = self.place(dataclasses.replace(whole.inputs, problem=problem, enough=enough))
@@ -169,7 +168,7 @@ class Executor:
         return dataclasses.replace(whole, local=local)
 
     def step_gains(self, carried: Rounds, inputs: SearchInputs, generation: int) -> tuple[float, float]:
-        """As `programs.step_gains`, after a round on these inputs. It takes all cells: one program for all boxes."""
+        """As `programs.step_gains`, after a round on these inputs. It takes all cells, so buckets share it."""
         problem, weights = inputs.problem, np.zeros(self.model.grid**2, np.float32)
         weights[np.asarray(problem.cells)] = problem.weights
         problem = dataclasses.replace(

@@ -61,7 +61,7 @@ class _SampleSearch:
         self.program = executor.program(self.prepared.local or self.prepared)
         self.spent = Spent(whole=self.prepared.passes)
         self.watch = Watch(executor.steps) if executor.recompute == "auto" else None
-        self.local_generations = 0
+        self.local_generations, self.first_fitness = 0, math.nan
         if self.prepared.clean_fitness is not None:
             on_progress(0, self.prepared.clean_fitness)
 
@@ -69,7 +69,7 @@ class _SampleSearch:
         """Search within the budget and then, if the smallest one is wanted, within smaller ones."""
         executor = self.executor
         found, curve = yield from self._attempt(executor.protocol, self.prepared.blank_delta)
-        clean_fitness = curve[0] if self.prepared.clean_fitness is None else self.prepared.clean_fitness
+        clean_fitness = self.first_fitness if self.prepared.clean_fitness is None else self.prepared.clean_fitness
         smallest = None
         if executor.settings.smallest_epsilon and found.fitness > 0:
             # Bisection. Each try starts from the last success, scaled down to the new budget.
@@ -126,8 +126,11 @@ class _SampleSearch:
                     break
                 # The saved bytes failed, so ask the next candidate for that much more.
                 enough = float(np.float32(checked - np.nan_to_num(found.fitness)))
+        if isinstance(turns, LocalTurns) and not (found and found.fitness > 0):
+            yield from turns.close(self._call)
         if found is None or checked != turns.best:
             found = self._check(protocol, turns.state)
+        self.first_fitness = turns.first
         held = stops and found.fitness > 0
         self.responded |= held or bool(turns.state.responded)
         self.attempts.append(Attempt(levels=float(protocol.levels.mean()), passes=spent.passes - before, held=held))
@@ -135,13 +138,13 @@ class _SampleSearch:
 
     def _round(self, turns: LocalTurns, enough: float, protocol: Pixels, around: Any) -> Search[Turns]:
         """One round of local passes. Gives what the search goes on with."""
-        began, steps = turns.generation, self.executor.steps
+        start, steps = turns.generation, self.executor.steps
         yield from turns.run(self._call, enough, self.watch)
-        self.local_generations += min(turns.generation, steps) - min(began, steps)
+        self.local_generations += min(turns.generation, steps) - min(start, steps)
         if not (self.watch and self.watch.reason):
             return turns
         whole = Turns(self.executor, self.prepared, protocol.levels, self.spent, around)
-        if began:
+        if start:
             whole.take_over(turns)
         else:  # Starting again costs one round, and gives the very image of `--recompute all`.
             self.local_generations = 0

@@ -11,7 +11,6 @@ from coevo_jax.engine.executor import Executor, PreparedSample
 from coevo_jax.engine.scheduler import Call, Reply, Search
 from coevo_jax.engine.watch import Watch
 from coevo_jax.objectives.passes import CHECK
-from coevo_jax.runs.records import Comparison
 from coevo_jax.search import State
 from coevo_jax.search.rounds import COMPARISON, Rounds
 
@@ -31,11 +30,11 @@ class Spent:
 
 
 class Turns:
-    """Whole passes. Without a `state`, the search starts around the perturbation `around`.
+    """Whole passes. The search starts around the perturbation `around`.
 
     Attributes:
         curve: The best fitness after each turn, as far as it is known.
-        best: The best fitness so far.
+        first, best: The first fitness that was measured, and the best so far.
     """
 
     def __init__(
@@ -45,7 +44,7 @@ class Turns:
         problem = dataclasses.replace(prepared.inputs.problem, epsilon=executor.place((levels / 255).astype("float32")))
         self.inputs = dataclasses.replace(prepared.inputs, problem=problem)
         self.curve: list[float] = []
-        self.best = -np.inf
+        self.first, self.best = np.nan, -np.inf
         self._carried: Any = executor.place(self._starting(prepared.blank, around))
 
     def _starting(self, blank: Any, around: Any) -> Any:
@@ -67,8 +66,12 @@ class Turns:
         return self._passes(len(self.curve), good_enough=False)
 
     def take_over(self, local: "LocalTurns") -> None:
-        """Go on from where local passes have got to."""
-        self._carried, self.best = local.state, local.best
+        """Go on from where local passes have got to. An operator forgets the fitness values that those gave it."""
+        state, operator = local.state, self.executor.method.strategy.operator
+        self._carried = dataclasses.replace(
+            state, memory=self.executor.place(operator.init(state.population)) if operator else ()
+        )
+        self.first, self.best = local.first, local.best
         self.curve = local.curve + [local.best] * (local.generation - len(local.curve))
 
     def run(self, call: Caller, enough: float) -> Search[None]:
@@ -82,7 +85,7 @@ class Turns:
         if self.inputs.enough is not None:
             self.inputs = dataclasses.replace(self.inputs, enough=self.executor.place(np.float32(enough)))
         reply = yield from call(Call(self.program, self._carried, self.inputs))
-        self._carried = reply.state
+        self._carried, self.first = reply.state, reply.curve[0] if np.isnan(self.first) else self.first
         return reply
 
     def _passes(self, turn: int, good_enough: bool) -> int:
@@ -110,23 +113,30 @@ class LocalTurns(Turns):
 
     @property
     def next_passes(self) -> int:
-        return CHECK + self._passes_until(min(self.generation + self.program.length, self.executor.steps + 1))
+        """With the refresh that must follow, to measure what the round has found."""
+        turns = self._passes_until(min(self.generation + self.program.length, self.executor.steps + 1))
+        return CHECK + turns + CHECK * bool(turns)
 
     def run(self, call: Caller, enough: float, watch: Watch | None = None) -> Search[None]:
-        began, promised = self.generation, float(self._carried.promised)
+        start, promised = self.generation, float(self._carried.promised)
         (best,) = (yield from self._call(call, enough)).curve
-        if missing := began - len(self.curve):
+        if missing := start - len(self.curve):
             self.curve += [self.best] * (missing - 1) + [best]
         generation, measured = jax.device_get((self.state.generation, self._carried.measured))
         self.spent.whole += CHECK
         self.spent.local += self._passes_until(int(generation))
         self.best, self.generation = best, int(generation)
-        if watch and began < self.executor.steps:
-            watch.refreshed(promised, float(measured))
-            if not watch.reason and watch.wants_comparison(began):
-                local_gain, whole_gain = self.executor.step_gains(self._carried, self.inputs, began)
+        # After the last step, whole passes have nothing left to do, unless the search starts again.
+        if watch and (self.generation < self.executor.steps or not start):
+            watch.refreshed(start, promised, float(measured))
+            if not watch.reason and watch.wants_comparison(start):
+                watch.compared(start, *self.executor.step_gains(self._carried, self.inputs, start))
                 self.spent.whole += COMPARISON
-                watch.compared(Comparison(generation=began, local_gain=local_gain, whole_gain=whole_gain))
+
+    def close(self, call: Caller) -> Search[None]:
+        """Measure the last round's best candidate, if a search that stops on success has left it waiting."""
+        if self.generation > len(self.curve):
+            yield from self.run(call, -np.inf)
 
     def _passes_until(self, generation: int) -> int:
         return sum(self._passes(turn, good_enough=False) for turn in range(self.generation, generation))

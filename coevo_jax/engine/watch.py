@@ -5,10 +5,9 @@ import math
 from coevo_jax.objectives.passes import most_comparisons, next_comparison
 from coevo_jax.runs.records import Comparison
 
-LARGEST_SHARE = 0.6  # Of the tokens. Above it, local passes and their refreshes save too little.
-_LEAST_SHARE = 0.7  # Of a whole step's gain, or of a promised one.
-_SLIGHT = 0.02  # Of the gain so far. Steps overshoot, so shortfalls as small as this come and go.
-_PATIENCE = 10  # Refreshes.
+_SHORTFALL = 0.3  # Of a whole step's gain, or of a promised one.
+_SLIGHT, _NO_PROGRESS = 0.02, 0.001  # Of the gain so far.
+_PATIENCE = 15  # Generations.
 
 BEHIND = "a local step gained less than a whole one"
 OVERSTATED = "local passes kept promising more than they gained"
@@ -27,32 +26,36 @@ class Watch:
         self.comparisons: list[Comparison] = []
         self.reason: str | None = None
         self._first = self._last = math.nan
-        self._best, self._idle, self._due, self._doubts = -math.inf, 0, 0, 0
+        self._best, self._progressed_at, self._due, self._doubtful = -math.inf, 0, 0, False
 
-    def refreshed(self, promised: float, measured: float) -> None:
+    def refreshed(self, generation: int, promised: float, measured: float) -> None:
         """Note an anchor's fitness by a local and by a whole pass."""
-        if math.isnan(self._first):
-            self._first = measured
-        elif self._falls_short(measured - self._last, promised - self._last):
-            self._doubts += 1
-        self._idle = 0 if measured > self._best else self._idle + 1
-        self._best, self._last = max(self._best, measured), measured
-        if self._idle >= _PATIENCE:
+        if not math.isfinite(self._first):
+            self._first = self._best = measured
+        elif not promised - measured <= max(_SHORTFALL * (promised - self._last), _SLIGHT * self._gained):
+            self._doubtful = True
+        if measured - self._best > _NO_PROGRESS * self._gained:
+            self._best, self._progressed_at = measured, generation
+        self._last = measured
+        if generation - self._progressed_at >= _PATIENCE:
             self.reason = STALLED
-        elif self._doubts and len(self.comparisons) >= self._most:
+        elif self._doubtful and len(self.comparisons) >= self._most:
             self.reason = OVERSTATED
 
     def wants_comparison(self, generation: int) -> bool:
         """Whether the step that was taken in this generation is to be compared with a whole one."""
-        return (generation >= self._due or self._doubts > 0) and len(self.comparisons) < self._most
+        return (generation >= self._due or self._doubtful) and len(self.comparisons) < self._most
 
-    def compared(self, comparison: Comparison) -> None:
-        """Note what both steps gained."""
-        self.comparisons.append(comparison)
-        self._due, self._doubts = next_comparison(comparison.generation), 0
-        if self._falls_short(comparison.local_gain, comparison.whole_gain):
+    def compared(self, generation: int, local_gain: float, whole_gain: float) -> None:
+        """Note what both steps gained.
+
+        Late steps overshoot, and gain about nothing either way. So a gap is also held against the mean step so far.
+        """
+        self.comparisons.append(Comparison(generation=generation, local_gain=local_gain, whole_gain=whole_gain))
+        self._due, self._doubtful = next_comparison(generation), False
+        if not whole_gain - local_gain <= _SHORTFALL * max(abs(whole_gain), self._gained / max(generation, 1)):
             self.reason = BEHIND
 
-    def _falls_short(self, gain: float, other: float) -> bool:
-        allowed = max((1 - _LEAST_SHARE) * other, _SLIGHT * (self._best - self._first))
-        return not other - gain <= allowed
+    @property
+    def _gained(self) -> float:
+        return self._best - self._first

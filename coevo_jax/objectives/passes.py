@@ -3,17 +3,14 @@
 import bisect
 import dataclasses
 import math
-from typing import Literal
 
 from coevo_jax.errors import InputError
 from coevo_jax.search import Strategy
 from coevo_jax.search.rounds import COMPARISON
-from coevo_jax.settings import MAX_STEPS, Settings, grey_levels
+from coevo_jax.settings import MAX_STEPS, Recompute, Settings, grey_levels
 
 CHECK = 1  # Measuring one image: the clean one, or a candidate as it would be saved, or the anchor of local passes.
 _PASSES_A_ROUND = 10  # At least so many local passes follow each refresh.
-
-Recompute = Literal["auto", "box", "all"]
 
 
 def next_comparison(generation: int) -> int:

@@ -130,7 +130,7 @@ def recomputed(summary: Summary) -> str:
 def passes(log: SearchLog) -> str:
     """One search's passes, with their work if some were local."""
     work = f", with the work of {log.work:,.1f} whole ones" * (log.work != log.passes)
-    why = f" Whole passes took over: {log.recomputed.reason}." if log.recomputed.reason else ""
+    why = f" It took whole passes: {log.recomputed.reason}." if log.recomputed.reason else ""
     return f"Passes: {log.passes:,}{work}.{why}"
 
 

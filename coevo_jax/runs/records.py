@@ -101,11 +101,14 @@ class Attempt(BaseModel, frozen=True):
 
 
 class Comparison(BaseModel, frozen=True):
-    """The fitness that a local and a whole step from the same candidate gained, both measured by whole passes."""
+    """The fitness that a local and a whole step from the same candidate gained, both measured by whole passes.
+
+    One that was not finite is stored as null.
+    """
 
     generation: int
-    local_gain: float
-    whole_gain: float
+    local_gain: float | None
+    whole_gain: float | None
 
 
 class Recomputed(BaseModel, frozen=True):

@@ -34,7 +34,7 @@ class Objective:
 
     def refresh(self, delta: Array, state: Any) -> tuple[Array, "Objective"]:
         """For `run_round`: the fitness of one candidate, and a cheaper objective that agrees with this one there."""
-        return self.fitness(delta, state), self
+        raise NotImplementedError
 
 
 @pytree

@@ -5,6 +5,7 @@ next anchor. Only anchors can become the search's best, so its fitness is always
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from coevo_jax.search.objective import Objective
 from coevo_jax.search.population import Population
 from coevo_jax.search.trees import pytree, take
 
+COMPARISON = 5  # The passes of `step_gains`: a forward and a backward one, and three measurements.
+
 
 @pytree
 class Rounds:
@@ -27,6 +30,7 @@ class Rounds:
         anchor, promised: The candidate that the next round measures, and its fitness on the cheaper objective.
         measured: The exact fitness of the last round's anchor.
         origin, stepped: The first candidate when the last round began, and its perturbation one step later.
+        objective_state: The one under which it took that step.
     """
 
     state: State
@@ -35,12 +39,15 @@ class Rounds:
     measured: Array
     origin: Population
     stepped: Array
+    objective_state: Any
 
     @classmethod
     def of(cls, state: State) -> "Rounds":
         """Before the first round."""
         first = take(state.population, 0)
-        return cls(state, first.delta, state.best_fitness, state.best_fitness, first, first.delta)
+        return cls(
+            state, first.delta, state.best_fitness, state.best_fitness, first, first.delta, state.objective_state
+        )
 
 
 def run_round(
@@ -77,7 +84,9 @@ def run_round(
         best_delta=jnp.where(better, rounds.anchor, state.best_delta),
         best_fitness=jnp.where(better, measured, state.best_fitness),
     )
-    return Rounds(kept, after.best_delta, after.best_fitness, measured, take(state.population, 0), stepped)
+    # An objective may give no fitness with its gradient. The anchor must still follow the search.
+    anchor = jnp.where(after.best_fitness > -jnp.inf, after.best_delta, after.population.delta[0])
+    return Rounds(kept, anchor, after.best_fitness, measured, take(state.population, 0), stepped, state.objective_state)
 
 
 def step_gains(
@@ -87,17 +96,11 @@ def step_gains(
     rounds: Rounds,
     progress: Array,
 ) -> tuple[Array, Array]:
-    """The exact fitness that the last round's first step gained, and what a step on the exact objective would have.
-
-    This runs the exact objective `COMPARISON` times.
-    """
-    origin, state = rounds.origin, rounds.state.objective_state
+    """The exact fitness that the last round's first step gained, and what a step on the exact objective would have."""
+    origin, state = rounds.origin, rounds.objective_state
     gradient = jax.grad(lambda delta: objective(delta, state)[0])(origin.delta)
     gradient = jnp.where(jnp.isfinite(gradient).all(), gradient, 0)
     exact_step = constraint.project(strategy.step(origin, gradient, progress, constraint).delta)
     candidates = jnp.stack([origin.delta, rounds.stepped, exact_step])
     before, cheaper, exact = jax.lax.map(lambda delta: objective.fitness(delta, state), candidates)
     return cheaper - before, exact - before
-
-
-COMPARISON = 5

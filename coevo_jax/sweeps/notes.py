@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from coevo_jax.reports.wording import allowed, remarks, setting
+from coevo_jax.reports.wording import allowed, recomputed, remarks, setting
 from coevo_jax.settings import Settings, option
 from coevo_jax.support.text import count
 from coevo_jax.sweeps import paper
@@ -53,7 +53,7 @@ def under_table(plan: Plan, study: Study) -> Iterator[str]:
     for label, run in runs.items():
         if run.refusal:
             yield f"{label}: {run.refusal.rstrip('.')}."
-        elif run.summary and (said := remarks(run.summary)):
+        elif run.summary and (said := f"{remarks(run.summary)} {recomputed(run.summary)}".strip()):
             yield f"{label}: {said}"
         for key, judge in run.summary.judges.items() if run.summary else ():
             own, papers = set(judge.tasks), set(PAPER_TASKS)

@@ -137,7 +137,8 @@ def _time_study(base: Settings) -> Study:
     full = dataclasses.replace(base, method="coevo").checked()
     coevo = methods.build(full)
     generations = sorted({math.ceil(coevo.steps(full) * quarter / 4) for quarter in range(1, 5)})
-    budgets = [coevo.cost.most(steps) for steps in generations]
+    recompute = coevo.recompute(dataclasses.replace(full, passes=1))  # As it will be in rows that give passes.
+    budgets = [coevo.cost.most(steps, recompute) for steps in generations]
     rows = [
         StudyRow(f"{method}, {passes} passes", {"method": method, "passes": passes, "steps": Settings.steps})
         for method in ("pgd-box", "coevo")
