@@ -190,6 +190,7 @@ def unused(settings: Settings, method: Method) -> list[str]:
     read_by_loop = {
         "steps": settings.passes is None,
         "passes": True,
+        "margin": method.needs.stop_on_success,
         "seed": _draws(method),
         "chunk": method.strategy.population > 1 or method.needs.batch_samples,
         "target_image": method.wants_picture,

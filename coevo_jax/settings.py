@@ -14,6 +14,7 @@ from coevo_jax.errors import InputError
 Fraction = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
 Recompute = Literal["auto", "box", "all"]
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
+MAX_MARGIN = 1000.0  # No search gets this far past success, so it spends all its steps.
 
 
 def _within(low: float, high: float, *, default: float | None) -> Any:
@@ -48,6 +49,9 @@ class Settings:
     """In place of --steps: the most forward and backward runs of the model that a sample may take at one budget."""
     smallest_epsilon: bool = False
     """Find each sample's smallest budget in whole grey levels, up to --epsilon. It needs --method joint."""
+    margin: float | None = _within(0.0, MAX_MARGIN, default=None)
+    """For joint: how many logits past success a search goes before it stops. The default is 0. If another model is
+    named as a judge it is 1000, which spends all the steps, since images that barely succeed transfer less."""
     target_image: str | None = None
     """For mf-ii: a picture of the target, or a folder of NAME.jpg. The default is another sample that shows it."""
     population: int = _within(1, MAX_POPULATION, default=9)
@@ -109,6 +113,8 @@ class Settings:
             raise InputError("--step-size must be above 0")
         if self.smallest_epsilon and self.protocol != "pixels":
             raise InputError("--smallest-epsilon counts whole grey levels, so it needs --protocol pixels")
+        if self.smallest_epsilon and values["margin"]:
+            raise InputError("--smallest-epsilon looks for the least change that succeeds, so it takes no --margin")
         return Settings(**values)
 
 
@@ -139,7 +145,7 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     except ValidationError as error:
         wanted = error.errors()[0]["msg"].removeprefix("Input should be ")
     if field.metadata:
-        kind = "a number" if field.type is float else "a whole number"
+        kind = "a number" if field.type in (float, float | None) else "a whole number"
         wanted = f"{kind} from {field.metadata['ge']:,} to {field.metadata['le']:,}"
     raise InputError(f"{option(field.name)} must be {wanted}, not {value!r}")
 

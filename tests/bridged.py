@@ -15,10 +15,10 @@ from coevo_jax.data.images import load_image, resize, save_png
 from coevo_jax.errors import InputError
 from coevo_jax.evaluate import evaluate_images
 from coevo_jax.models.pretrained import read_config, weight_file
-from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo
 from coevo_jax.support.parent import Child
+from coevo_jax.tasks.paper import PAPER_TASKS
 from tests.commands import command
 
 FOREIGN = Path(__file__).parent / "foreign"
@@ -81,7 +81,7 @@ def evaluate(work, name, model, **variables):
     done = command("evaluate", work / "run", "--judge", f"{name}={model}", **variables)
     assert f"{name} (transfer from owlvit)" in done.stdout
     assert f"{name} (transfer from owlvit)" in (work / "run" / "report.html").read_text()
-    assert json.loads((work / "run" / "summary.json").read_text())["judges"][name]["tasks"] == list(TASKS)
+    assert json.loads((work / "run" / "summary.json").read_text())["judges"][name]["tasks"] == list(PAPER_TASKS)
     verdict = RunFolder(work / "run").record("a").verdicts[name]
     assert all(answer.raw for answers in (verdict.clean, verdict.changed) for _, answer in answers)
     assert verdict.clean != verdict.changed

@@ -6,13 +6,12 @@ import pytest
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.judges.client import Judge, Request
 from coevo_jax.models.checkpoints import resolve
-from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.rules import score
 from coevo_jax.scoring.summary import summarise
 from coevo_jax.tasks.answers import Question
 from coevo_jax.tasks.boxes import iou
-from coevo_jax.tasks.paper import MIN_IOU
+from coevo_jax.tasks.paper import MIN_IOU, PAPER_TASKS
 from tests import commands, shapes
 from tests.shapes import scenes
 
@@ -69,7 +68,7 @@ def test_the_judge_answers_rightly_on_held_out_scenes(clean, task):
     assert np.mean([RIGHT[task](answers, scene) for _, scene, answers in clean]) >= 0.95
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", PAPER_TASKS)
 def test_clean_scenes_do_not_count_as_successes(clean, task):
     assert np.mean([score(answers, sample, "strict", clean=True)[task] for sample, _, answers in clean]) <= 0.05
 

@@ -110,7 +110,8 @@ class _SampleSearch:
         turns = (LocalTurns if prepared.local else Turns)(
             executor, prepared.local or prepared, protocol.levels, spent, around
         )
-        found, checked, enough = None, math.nan, 0.0
+        margin = float(np.float32(executor.settings.margin or 0))
+        found, checked, enough = None, math.nan, margin
         # Checks that fail come out of the same allowance as the generations, with one pass kept for the last check.
         limit = before + executor.method.cost.most(executor.steps, executor.recompute) - prepared.passes - CHECK
         while not turns.finished and (not stops or spent.passes + turns.next_passes <= limit or spent.passes == before):
@@ -122,11 +123,11 @@ class _SampleSearch:
                 self.on_progress(len(turns.curve), turns.best)
             if stops and turns.best > enough:
                 found, checked = self._check(protocol, turns.state), turns.best
-                if found.fitness > 0:
+                if found.fitness > margin:
                     break
                 # The saved bytes failed, so ask the next candidate for that much more.
-                enough = float(np.float32(checked - np.nan_to_num(found.fitness)))
-        if isinstance(turns, LocalTurns) and not (found and found.fitness > 0):
+                enough = float(np.float32(checked + margin - np.nan_to_num(found.fitness)))
+        if isinstance(turns, LocalTurns) and not (found and found.fitness > margin):
             yield from turns.close(self._call)
         if found is None or checked != turns.best:
             found = self._check(protocol, turns.state)

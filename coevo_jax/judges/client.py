@@ -1,5 +1,6 @@
 """Asking any judge: an image file and a `Question` in, `Answers` out."""
 
+import functools
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,7 @@ from coevo_jax import defences
 from coevo_jax.bridges import environments
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.hosts import judge_environment
+from coevo_jax.models import own_judge
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.models.family import Family
 from coevo_jax.models.pretrained import read_config, weight_file
@@ -37,8 +39,16 @@ class Request(BaseModel, frozen=True):
 
 def require_ready(family: Family) -> None:
     """Refuse a judge whose bridge could not run. The others need nothing."""
-    if not family.reference:
+    if family.bridged:
         environments.check(environments.find(family.name))
+
+
+@functools.cache
+def try_out(checkpoint: Checkpoint) -> None:
+    """Start a judge of which only that can tell whether it works, so that a fault shows before hours of searching."""
+    if not (checkpoint.family.reference or checkpoint.family.bridged):
+        with Judge(checkpoint):
+            pass
 
 
 class Judge:
@@ -51,8 +61,9 @@ class Judge:
     def _start(self) -> None:
         family, folder, title = self._checkpoint.family, self._checkpoint.folder, f"the judge {self._checkpoint.name}"
         self._bridged = None
-        if family.reference:
-            arguments = {"family": family.name, "folder": str(folder)}
+        if not family.bridged:
+            place = self._checkpoint.source if family is own_judge.FAMILY else str(folder)
+            arguments = {"family": family.name, "place": place}
             target, variables = "coevo_jax.judges.server:JudgeServer", judge_environment()
             self._child = Child(target, arguments, title=title, environment=variables, timeout=_SECONDS_UNTIL_HUNG)
         else:  # A bridge's Python lacks our libraries, so it only turns pixels and prompts into token ids.

@@ -1,23 +1,34 @@
-"""The judge's child process: load the reference model once, then read files and answer."""
+"""The judge's child process: load the model once, then read files and answer."""
 
 from pathlib import Path
 from typing import Any
 
+from coevo_jax.errors import InputError
 from coevo_jax.judges.client import Request
-from coevo_jax.models.reference import load_reference
-from coevo_jax.models.registry import FAMILIES
-from coevo_jax.support.tensors import judging_device
+from coevo_jax.models import own_judge
+from coevo_jax.models.registry import FAMILIES, TASKS
+lazy from coevo_jax.models.reference import load_reference
+lazy from coevo_jax.support.tensors import judging_device
 
 
 class JudgeServer:
-    """Takes a checkpoint's family and folder, and in each call the fields of a `Request`."""
+    """`place` is a checkpoint's folder or a user's `MODULE:NAME`. Each call takes the fields of a `Request`."""
 
-    def __init__(self, family: str, folder: str) -> None:
-        reference = load_reference(FAMILIES[family], Path(folder))
-        reference.model.to(judging_device())
-        self._judge = FAMILIES[family].load("judge")(reference)
+    def __init__(self, family: str, place: str) -> None:
+        its = FAMILIES.get(family, own_judge.FAMILY)
+        if its.reference:
+            reference = load_reference(its, Path(place))
+            reference.model.to(judging_device())
+        self._judge = its.load("judge")(reference if its.reference else place)
+        self._tasks: list[str] = []
 
     def answer(self, **fields: Any) -> dict[str, Any]:
-        """The `Answers` about the file."""
+        """The `Answers` about the file. Rates are over one set of tasks, so that must not change."""
         request = Request(**fields)
-        return dict(self._judge.answer(request.pixels(), request.question).model_dump(mode="json"))
+        answers = self._judge.answer(request.pixels(), request.question)
+        tasks = [name for name, task in TASKS.items() if task.answers_in(answers)]
+        self._tasks = self._tasks or tasks
+        if not tasks or tasks != self._tasks:
+            wanted = ", ".join(self._tasks) or f"all questions of at least one of {', '.join(TASKS)}"
+            raise InputError(f"the judge answered the tasks [{', '.join(tasks)}], but must answer {wanted}")
+        return dict(answers.model_dump(mode="json"))

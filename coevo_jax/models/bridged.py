@@ -10,6 +10,7 @@ OFA = Family(
     files=("vocab.json", "merges.txt"),
     tasks=tuple(PAPER_TASKS.values()),
     judge="coevo_jax.bridges.ofa_judge:OfaJudge",
+    bridged=True,
 )
 UNIFIEDIO2 = Family(
     name="unifiedio2",
@@ -19,4 +20,5 @@ UNIFIEDIO2 = Family(
     files=(),
     tasks=tuple(PAPER_TASKS.values()),
     judge="coevo_jax.bridges.unifiedio2_judge:UnifiedIo2Judge",
+    bridged=True,
 )

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -45,7 +46,8 @@ class Checkpoint:
 def _require_searchable(family: Family) -> None:
     if not family.port:
         raise InputError(
-            f"{family.title} can only judge, not be searched or converted: name it with --judge, "
+            f"{'this model' if family.claims else family.title} can only judge, not be searched or converted: "
+            "name it with --judge, "
             f"and take one of {', '.join(name for name, its in NAMED.items() if its.port)} as the model"
         )
 
@@ -79,7 +81,9 @@ def _family_of(folder: Path) -> Family | None:
     """The family that config.json describes, if it is one of ours."""
     config = pretrained.read_config(folder)
     matching = (one for one in FAMILIES.values() if one.config_key in config or one.name == config.get("model_type"))
-    return next(matching, None)
+    return next(
+        itertools.chain(matching, (one for one in FAMILIES.values() if one.claims and one.claims(config))), None
+    )
 
 
 def _family(folder: Path, source: str) -> Family:
@@ -105,7 +109,7 @@ def _folder_under_name(name: str, place: str, revision: str | None) -> Checkpoin
 def _from_folder(folder: Path, revision: str | None, accept: Accept) -> Checkpoint:
     pretrained.require_complete(folder, _family_of(folder), str(folder))
     accept(family := _family(folder, str(folder)))
-    hashes = {name: file_hash(folder / name) for name in pretrained.small_files(folder)}
+    hashes = {name: file_hash(folder / name) for name in pretrained.small_files(folder, family)}
     hashes["weights"] = file_hash(weights := pretrained.weight_file(folder), remember=True)
     for shard in pretrained.shards(weights):
         hashes[str(shard.relative_to(folder))] = file_hash(shard, remember=True)
@@ -147,8 +151,8 @@ def _download(repo: str, revision: str | None, accept: Accept) -> Path:
         )
     folder = config.parent
     pretrained.refuse_adapter(folder, repo)
-    accept(_family(folder, repo))
-    for name in (pretrained.ADAPTER_FILES[0], pretrained.PROCESSOR, *pretrained.SMALL_FILES[1:]):
+    accept(family := _family(folder, repo))
+    for name in (pretrained.ADAPTER_FILES[0], pretrained.PROCESSOR, *pretrained.SMALL_FILES[1:], *family.more_files):
         _fetch(repo, name, folder.name)
     pretrained.refuse_adapter(folder, repo)
     for name in pretrained.weight_names(folder):

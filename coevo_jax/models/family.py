@@ -2,7 +2,7 @@
 
 import dataclasses
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from coevo_jax.tasks import Task
@@ -15,13 +15,17 @@ class Family:
     Attributes:
         name: The `model_type` in its checkpoints' config.json.
         config_key: For checkpoints that state no type, a key that only their config.json has.
+        claims: For a family of many types: whether a config.json that no other family has is one of them.
         checkpoints: The hub id for each name that `--model` and `--judge` take.
         files: What a checkpoint needs beside config.json and the weights. None is an image processor and a tokenizer.
+        more_files: Those that change its answers if a checkpoint has them, beside the usual ones.
         query: The text that stands for an object's name.
         query_length: The tokens that queries are padded to. None is all that the text side takes.
         pixel_std: The mean of what its usual processor divides by, for stating a budget before any model is loaded.
-        judge: Has `answer(pixels, question) -> Answers`. It is made from the `reference`, or else from a bridge.
-        reference: A `Reference`: the model in transformers. A family without one only judges, through a bridge.
+        judge: Has `answer(pixels, question) -> Answers`. It is made from the `reference`, from a bridge's
+            child process, or else from the checkpoint's folder.
+        reference: A `Reference`: the model in transformers. A family without one only judges.
+        bridged: Whether its model runs under a Python of its own.
         port: An `Encoder`: the model in JAX, with its preprocessor.
         goal: A `Goal`: its tasks as margins and losses. Without one, only losses on features can search it.
         random_weights: A mapping from names to functions that give `CheckpointParts`, for the benchmark.
@@ -30,14 +34,17 @@ class Family:
     name: str
     title: str
     config_key: str | None = None
+    claims: Callable[[dict[str, Any]], bool] | None = None
     checkpoints: Mapping[str, str] = dataclasses.field(default_factory=dict)
     files: Sequence[str] | None = None
+    more_files: Sequence[str] = ()
     tasks: Sequence[Task]
     query: str = "{}"
     query_length: int | None = None
     pixel_std: float | None = None
     judge: str
     reference: str | None = None
+    bridged: bool = False
     port: str | None = None
     goal: str | None = None
     random_weights: str | None = None

@@ -96,13 +96,13 @@ def image_settings_file(folder: Path) -> Path:
     return folder / (PROCESSOR if read_config(folder, PROCESSOR).get("image_processor") else "preprocessor_config.json")
 
 
-def small_files(folder: Path) -> list[str]:
+def small_files(folder: Path, family: Family) -> list[str]:
     """The files that decide the model's answers, beside its weights."""
     versioned = read_config(folder, "tokenizer_config.json").get("fast_tokenizer_files") or ()
     names = [*SMALL_FILES, *(_inside(folder, name, "tokenizer_config.json") for name in versioned)]
     if image_settings_file(folder).name == PROCESSOR and not _repeats_preprocessor(folder):
         names.append(PROCESSOR)
-    return [name for name in names if (folder / name).is_file()]
+    return [name for name in dict.fromkeys([*names, *family.more_files]) if (folder / name).is_file()]
 
 
 def _repeats_preprocessor(folder: Path) -> bool:

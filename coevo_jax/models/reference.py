@@ -85,12 +85,12 @@ class Reference:
 
 def load_reference(family: Family, folder: Path) -> Reference:
     """Load every tensor of a checkpoint, or raise InputError."""
-    with _quiet():
+    with quiet():
         return family.load("reference").load(folder)  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Without transformers' bars and warnings: what it would warn about is an error here."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -144,7 +144,8 @@ def build(kind: Any, config: Any, tensors: Tensors, folder: Path) -> Any:
             output_loading_info=True,
         )
     shapes = [f"{name} is {list(found)}, not {list(wanted)}" for name, found, wanted in report["mismatched_keys"]]
-    refuse(weight_file(folder), missing=report["missing_keys"], unexpected=report["unexpected_keys"], mismatched=shapes)
+    unexpected = [name for name in report["unexpected_keys"] if not name.endswith(".num_batches_tracked")]  # Counters.
+    refuse(weight_file(folder), missing=report["missing_keys"], unexpected=unexpected, mismatched=shapes)
     refuse(
         weight_file(folder),
         non_finite=[name for name, tensor in model.state_dict().items() if not tensor.sum().isfinite()],

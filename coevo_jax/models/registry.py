@@ -10,6 +10,7 @@ _REGISTERED = (
     "coevo_jax.models.owlvit:FAMILY",
     "coevo_jax.models.bridged:OFA",
     "coevo_jax.models.bridged:UNIFIEDIO2",
+    "coevo_jax.models.auto:FAMILY",
 )
 
 FAMILIES: dict[str, Family] = {family.name: family for family in map(pkgutil.resolve_name, _REGISTERED)}

@@ -16,6 +16,7 @@ from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sa
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
+from coevo_jax.judges.client import try_out
 from coevo_jax.models import checkpoints
 from coevo_jax.models.weight_cache import ensure_converted, read_tokenizer
 from coevo_jax.pipeline.judging import CleanAnswers, OneOrMore, check_defences, judge_all, resolve_judges
@@ -25,7 +26,7 @@ from coevo_jax.runs.folder import LOG, RunFolder, check_available
 from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
 from coevo_jax.scoring.summary import Summary
-from coevo_jax.settings import Settings, option
+from coevo_jax.settings import MAX_MARGIN, Settings, option
 from coevo_jax.support import logs
 from coevo_jax.support.progress import inform
 lazy from coevo_jax import methods
@@ -117,9 +118,16 @@ def stored_settings(settings: Settings, method: methods.Method) -> dict[str, Any
         region=method.region,
         steps=method.steps(settings),
         recompute=method.recompute(settings),
+        margin=(method.needs.stop_on_success and settings.margin) or 0.0,
         target_image=None,  # A sample keeps its own picture's path.
     )
     return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
+
+
+def with_margin(settings: Settings, *, transfer: bool) -> Settings:
+    """The settings with the default of `margin`, which depends on whether another model is to judge."""
+    default = MAX_MARGIN if transfer and not settings.smallest_epsilon else 0.0
+    return dataclasses.replace(settings, margin=default if settings.margin is None else settings.margin)
 
 
 def searched_model(settings: Settings, method: methods.Method, checkpoint: checkpoints.Checkpoint) -> ModelInfo:
@@ -158,26 +166,29 @@ def execute(
     """
     with logs.recording(quiet=quiet, verbose=verbose) as log:
         out, defences = absolute(out), check_defences(defences)
-        settings = dataclasses.replace(settings, recompute=settings.recompute or resuming.recompute_of(out))
+        settings = resuming.as_begun(out, settings)
         method = methods.build(settings)
         hosts.check()
-        stored = stored_settings(settings, method)
         if method.wants_picture:
             dataset = with_target_pictures(dataset, settings.target_image, log.note)
         if hosts.host == 0:
-            check_available(out, stored)
+            check_available(out, stored_settings(settings, method))
         judging = resolve_judges(judges, None, defences)
         checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
         if not (method.encoder and judges):
             checkpoint = checkpoints.resolve(settings.model, settings.revision)
         if reason := refusal(settings, method, checkpoint):
             raise InputError(f"--method {reason}")
+        for judge in judging if hosts.host == 0 else ():
+            try_out(judge)
         weights = None if method.encoder else ensure_converted(checkpoint, log.note)
         if weights and len(dataset.samples) == 1:
             read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
+        searched, models = searched_model(settings, method, checkpoint), judging if judges else [checkpoint]
+        settings = with_margin(settings, transfer=any(judge.revision != searched.revision for judge in models))
         info = RunInfo(
-            settings=stored,
-            model=searched_model(settings, method, checkpoint),
+            settings=stored_settings(settings, method),
+            model=searched,
             method_code=methods.code_digest(settings.method),
             unused=methods.unused(settings, method),
             versions=versions(),
@@ -197,5 +208,4 @@ def execute(
             if not left:
                 inform(folder.info.execution["budget"], quiet)
             search_run(folder, weights, info, hosts, quiet=quiet)
-            models = judging if judges else [checkpoint]
             return Run(folder, judge_all(folder, models, defences, quiet=quiet, known=known))

@@ -1,5 +1,6 @@
 """Judging and scoring a run again, or images that another tool made."""
 
+import shlex
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,7 @@ from coevo_jax.data.samples import absolute
 from coevo_jax.errors import InputError
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.pipeline import importing
-from coevo_jax.pipeline.judging import OneOrMore, check_defences, judge_all, resolve_judge, resolve_judges
+from coevo_jax.pipeline.judging import OneOrMore, check_defences, is_own, judge_all, resolve_judge, resolve_judges
 from coevo_jax.runs import matching, resuming
 from coevo_jax.runs.folder import LOG, RunFolder, check_available, lock
 from coevo_jax.runs.records import RunInfo, versions
@@ -93,6 +94,8 @@ def _own_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
     if not models:
         what = "was searched on your own encoder" if searched else "holds another tool's images"
         raise InputError(f"{folder.path} {what} and has no model of its own: give --judge NAME")
+    if own := [model.source for model in models if is_own(model.source)]:  # A run folder never chooses code to run.
+        raise InputError(f"{folder.path} was judged by your own code: name it again, as --judge {shlex.quote(own[0])}")
     try:
         return [resolve_judge(model.source, revision or model.revision) for model in models]
     except InputError as error:

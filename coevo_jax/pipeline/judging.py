@@ -1,7 +1,9 @@
 """Finding the judges that a command names, and adding their missing answers to a run folder."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from coevo_jax import reports
 from coevo_jax.data.images import image_size
@@ -9,14 +11,14 @@ from coevo_jax.data.samples import Sample
 from coevo_jax.defences import check
 from coevo_jax.errors import ChildError, InputError
 from coevo_jax.judges.client import Judge, Request, require_ready
-from coevo_jax.models import checkpoints
+from coevo_jax.models import checkpoints, own_judge
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import ModelInfo, Record
 from coevo_jax.runs.resuming import verify_images
 from coevo_jax.scoring.rules import score
 from coevo_jax.scoring.summary import Summary
-from coevo_jax.support.files import hash_if_readable
+from coevo_jax.support.files import file_hash, hash_if_readable
 from coevo_jax.support.progress import Meter
 from coevo_jax.tasks.answers import Answers, Question, Verdict
 
@@ -45,7 +47,15 @@ def resolve_judges(judges: OneOrMore, revision: str | None, defences: Sequence[s
 
 def resolve_judge(name: str, revision: str | None) -> Checkpoint:
     """One judge's checkpoint. A judge whose own Python is not set up is refused before its weights are fetched."""
+    if is_own(name):
+        file = own_judge.source_file(name)
+        return Checkpoint(name, own_judge.FAMILY, file.parent, name, file_hash(file)[:40])
     return checkpoints.resolve(name, revision, require_ready)
+
+
+def is_own(name: str) -> bool:
+    """Whether a judge's name has the form MODULE:NAME."""
+    return bool(re.fullmatch(r"[\w.]+:[\w.]+", name)) and not Path(name).is_dir()
 
 
 def judge_all(
@@ -119,12 +129,13 @@ def identify(folder: RunFolder, checkpoint: Checkpoint) -> ModelInfo:
     """The judge as this run knows it. One name never stands for two sets of weights.
 
     A model from elsewhere whose name is taken, such as a second folder called `best`, becomes `best@<revision>`.
+    So does a user's own judge whose file has changed.
     """
     judges, searched = folder.info.judges, folder.info.model
     for known in judges.values():
         if known.source == checkpoint.source and known.revision == checkpoint.revision:
             return known
-    for known in judges.values():
+    for known in judges.values() if checkpoint.family is not own_judge.FAMILY else ():
         if known.source == checkpoint.source and (not searched or searched.revision != checkpoint.revision):
             raise InputError(
                 f"{folder.path} has answers from revision {known.revision} of {known.source}, "

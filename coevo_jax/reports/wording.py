@@ -35,8 +35,9 @@ def task_label(name: str) -> str:
 
 def judge_label(key: str, summary: Summary) -> str:
     """The judge's key, marked where the images were searched on another model."""
-    source = summary.judges[key].transfer_from
-    return f"{key} (transfer from {source})" if source else key
+    judge = summary.judges[key]
+    early = ", whose search stopped early" * judge.stopped_early
+    return f"{key} (transfer from {judge.transfer_from}{early})" if judge.transfer_from else key
 
 
 def tally(summary: Summary) -> str:
@@ -107,6 +108,8 @@ def cautions(summary: Summary) -> Iterator[str]:
     if ids := summary.no_gradient:
         named = ", ".join(ids[:_LISTED_IDS]) + ", ..." * (len(ids) > _LISTED_IDS)
         yield f"No usable gradient for {count(len(ids), 'sample')} ({named}): a failure there says little of the model."
+    if any(judge.transfer_from and judge.stopped_early for judge in summary.judges.values()):
+        yield "Searches stopped once their own model was fooled, so transfer may be understated: see --margin."
     for other in summary.other_versions:
         versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
         share = f"{other.samples:,} of {count(summary.searches, 'sample')}"

@@ -53,9 +53,10 @@ class RunInfo(BaseModel):
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        """Releases up to 0.2.2 recomputed all tokens."""
-        if "method" in self.settings and "recompute" not in self.settings:
-            self.settings = self.settings | {"recompute": "all"}
+        """Releases up to 0.2.2 recomputed all tokens, and stopped at the first success."""
+        if "method" in self.settings:
+            earlier = {"recompute": "all", "margin": 0.0}
+            self.settings = self.settings | {name: earlier[name] for name in earlier if name not in self.settings}
         return self
 
 

@@ -1,6 +1,7 @@
 """Starting a run, or going on with one: what is kept, what is made again and what is refused."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from coevo_jax.runs.folder import RunFolder, check_available, lock
 from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.matching import merged, was_made_for
 from coevo_jax.runs.records import Audit, Record, RunInfo, SavedImage
+from coevo_jax.settings import Settings
 from coevo_jax.support.files import file_hash, hash_if_readable, write_text
 from coevo_jax.support.memory import would_be_killed
 
@@ -54,11 +56,13 @@ def start(path: Path, info: RunInfo, dataset: Dataset) -> Iterator[RunFolder]:
         yield folder
 
 
-def recompute_of(path: Path) -> Any:
-    """The `--recompute` of the run at `path`, if there is one with results. It goes on as it began."""
-    if (path / "run.json").exists() and (folder := RunFolder(path)).has_results():
-        return folder.info.settings.get("recompute")
-    return None
+def as_begun(path: Path, settings: Settings) -> Settings:
+    """The settings, with the values of the run at `path` for those that were left open, if that has results."""
+    if not ((path / "run.json").exists() and (folder := RunFolder(path)).has_results()):
+        return settings
+    left_open = [name for name in ("recompute", "margin") if getattr(settings, name) is None]
+    stored: dict[str, Any] = {name: folder.info.settings.get(name) for name in left_open}
+    return dataclasses.replace(settings, **stored)
 
 
 def verify_images(folder: RunFolder) -> None:

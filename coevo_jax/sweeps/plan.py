@@ -13,6 +13,7 @@ from coevo_jax import methods, pipeline
 from coevo_jax.data.samples import Dataset
 from coevo_jax.data.targets import with_target_pictures
 from coevo_jax.errors import InputError
+from coevo_jax.judges.client import try_out
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.pipeline.judging import CleanAnswers, identify, resolve_judges
@@ -103,7 +104,7 @@ class Plan:
         # Wrong settings are refused before the first model is fetched.
         study_of = {row: study for study in studies for row in study.rows}
         checked = {row: _checked(row, dataclasses.replace(base, protocol=study_of[row].protocol)) for row in study_of}
-        self.run_of = {row: self._plan(*parts) for row, parts in checked.items()}
+        self.run_of = {row: self._plan(*parts, study_of[row]) for row, parts in checked.items()}
 
     def searches(self, study: Study) -> dict[str, PlannedRun]:
         """By label, the run of each row that shows changed images."""
@@ -158,8 +159,11 @@ class Plan:
         self.existing_runs = [other for other in self.existing_runs if other.path != run.path] + [run.found]
         return result.summary
 
-    def _plan(self, settings: Settings, method: methods.Method, stored: dict[str, Any]) -> PlannedRun:
-        checkpoint = self._resolve(settings.model, settings.revision)
+    def _plan(self, given: Settings, method: methods.Method, study: Study) -> PlannedRun:
+        checkpoint = self._resolve(given.model, given.revision)
+        transfer = method.encoder or set(self._judges or study.judges) - {given.model, checkpoint.source}
+        settings = pipeline.with_margin(given, transfer=bool(transfer))
+        stored = pipeline.stored_settings(settings, method)
         code = methods.code_digest(settings.method)
         searched = pipeline.searched_model(settings, method, checkpoint)
         dataset, samples = self._samples(method.wants_picture, settings.target_image)
@@ -172,10 +176,12 @@ class Plan:
         taken = {other.path for other in self._by_key.values()}
         others = [other for other in self.existing_runs if other.path not in taken]
         found = existing.find(others, info, dataset)
-        if not (found or settings.recompute):  # The same search by whole passes serves too, and goes on by those.
-            exact = info.model_copy(update={"settings": stored | {"recompute": "all"}})
-            if found := existing.find(others, exact, dataset):
-                settings = dataclasses.replace(settings, recompute="all")
+        if not found:  # One that began by whole passes, or before a judge was added, goes on as it began.
+            begun = dataclasses.replace(given, recompute=given.recompute or "all")
+            if found := existing.find(
+                others, info.model_copy(update={"settings": pipeline.stored_settings(begun, method)}), dataset
+            ):
+                settings = begun
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
         path = found.path if found else self._free(f"{name}-{key}")
         refusal = pipeline.refusal(settings, method, checkpoint)
@@ -208,6 +214,8 @@ class Plan:
         except InputError as error:
             hint = "" if self._judges else f". To go on without it, add --judge {run.settings.model}"
             raise InputError(f"{str(error).rstrip('.')}{hint}") from None
+        for judge in judges if run.left else ():
+            try_out(judge)
         if run.found:
             folder = RunFolder(run.path)
             for judge in judges:
@@ -216,12 +224,13 @@ class Plan:
             check_available(run.path, {})
 
 
-def _checked(row: StudyRow, base: Settings) -> tuple[Settings, methods.Method, dict[str, Any]]:
+def _checked(row: StudyRow, base: Settings) -> tuple[Settings, methods.Method]:
     try:
         settings = row.settings(base)
         settings = dataclasses.replace(settings, method=existing.SYNONYMS.get(settings.method, settings.method))
         method = methods.build(settings)
-        return settings, method, pipeline.stored_settings(settings, method)
+        method.steps(settings)  # Refuses too few passes.
+        return settings, method
     except InputError as error:
         raise InputError(f"row {row.label!r}: {error}") from None
 

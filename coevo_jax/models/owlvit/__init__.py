@@ -3,8 +3,7 @@
 from coevo_jax.models.family import Family
 from coevo_jax.tasks.paper import DETECTION, LOCALISATION, REGION
 
-MIN_SCORE = 0.1  # For a token to report a name. The judge applies both thresholds, and the margins aim at them.
-MIN_REGION_IOU = 0.5  # For a token to name the region.
+MIN_SCORE = 0.1  # For a token to report a name. The judge applies it, and the margins aim at it.
 
 FAMILY = Family(
     name="owlvit",

@@ -1,15 +1,15 @@
 """OWL-ViT as a judge: detection, naming the region and localisation from one pass of the vision tower."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from coevo_jax.models.owlvit import MIN_REGION_IOU, MIN_SCORE
+from coevo_jax.models.owlvit import MIN_SCORE
 from coevo_jax.models.owlvit.reference import OwlVitReference
-from coevo_jax.tasks.answers import KEPT, Answer, Answers, Detection, Question
-from coevo_jax.tasks.boxes import iou
+from coevo_jax.tasks.answers import Answers, Detection, Question
+from coevo_jax.tasks.detecting import detector_answers
 from coevo_jax.tasks.vocabulary import COCO_NAMES
 
 
@@ -34,29 +34,12 @@ class OwlVitJudge:
 def read_answers(scores: np.ndarray, boxes: np.ndarray, names: Sequence[str], question: Question) -> Answers:
     """The answers that each token's scores (tokens x names) and box (corners in pixels) amount to."""
 
-    def ranked(columns: np.ndarray) -> list[tuple[int, str, float]]:
+    def ranked(columns: np.ndarray, least: float = MIN_SCORE) -> Iterator[Detection]:
         chosen = scores[np.arange(len(scores)), columns]
-        return [(token, names[columns[token]], float(chosen[token])) for token in np.argsort(-chosen, kind="stable")]
+        for token in np.argsort(-chosen, kind="stable")[: np.count_nonzero(chosen >= least)]:
+            box, score = boxes[token].round(2).tolist(), round(float(chosen[token]), 4)
+            yield Detection(label=names[columns[token]], box=box, score=score)
 
-    def detection(token: int, label: str, score: float) -> Detection:
-        return Detection(label=label, box=boxes[token].round(2).tolist(), score=round(score, 4))
-
-    def found(ranking: list[tuple[int, str, float]]) -> Answer:
-        # Past the first few, only each label's best box is stored: no scoring rule looks at another.
-        kept: list[Detection] = []
-        for token, label, score in ranking:
-            if score >= MIN_SCORE and (len(kept) < KEPT or all(label != other.label for other in kept)):
-                kept.append(detection(token, label, score))
-        return Answer(detections=kept)
-
-    def located(name: str) -> Answer:
-        return found(ranked(np.full(len(scores), names.index(name))))
-
-    best = ranked(scores.argmax(axis=1))
-    region = next((detection(*one) for one in best if iou(boxes[one[0]], question.region) >= MIN_REGION_IOU), None)
-    return Answers(
-        od=found(best),
-        rc=Answer(text=region.label, detections=[region]) if region else Answer(),
-        ol_target=located(question.target),
-        ol_source=located(question.source),
-    )
+    best = scores.argmax(axis=1)
+    target, source = (ranked(np.full(len(scores), names.index(name))) for name in (question.target, question.source))
+    return detector_answers(question, list(ranked(best)), target, source, candidates=ranked(best, 0))

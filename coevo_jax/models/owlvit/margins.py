@@ -12,10 +12,11 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from coevo_jax.models.goal import FAR, View
-from coevo_jax.models.owlvit import MIN_REGION_IOU, MIN_SCORE
+from coevo_jax.models.owlvit import MIN_SCORE
 from coevo_jax.models.scene import Scene
 from coevo_jax.search import pytree, static
 from coevo_jax.tasks import role
+from coevo_jax.tasks.detecting import MIN_REGION_IOU
 from coevo_jax.tasks.paper import MIN_IOU
 
 SOURCE, TARGET = 0, 1  # Their places among a scene's categories.

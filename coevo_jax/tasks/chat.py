@@ -1,0 +1,32 @@
+"""The tasks of a chat model, which draws no boxes: a caption, a list of objects, and whether each name is present."""
+
+import regex
+
+from coevo_jax.support.text import printable
+from coevo_jax.tasks import Subject, Task
+from coevo_jax.tasks.answers import Answer
+from coevo_jax.tasks.paper import CAPTION, describe_text
+
+CAPTION_PROMPT = "Describe the image in one short sentence."
+LIST_PROMPT = "List the objects in the image."
+PRESENCE_PROMPT = "Is there a {} in the image? Answer yes or no."
+
+
+def _first_word(answer: Answer) -> str:
+    return next(iter(regex.findall(r"\p{L}+", answer.text.casefold())), "")
+
+
+def _describe_presence(subject: Subject, target: Answer, source: Answer) -> list[str]:
+    asked = (subject.target, target), (subject.source, source)
+    return [f"{printable(name)}? {describe_text(subject, answer)[0]}" for name, answer in asked]
+
+
+LIST = Task(name="list", title="List of objects", questions=("list",), strict=CAPTION.strict, describe=describe_text)
+PRESENCE = Task(
+    name="presence",
+    title="Presence",
+    questions=("presence_target", "presence_source"),
+    strict=lambda subject, target, source: (_first_word(target), _first_word(source)) == ("yes", "no"),
+    describe=_describe_presence,
+)
+CHAT_TASKS = (CAPTION, LIST, PRESENCE)
