@@ -27,7 +27,7 @@ def tiny_owlvit(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def executor(tiny_owlvit):
-    """Makes a searcher of the tiny OWL-ViT from settings."""
+    """Makes a searcher of the tiny OWL-ViT from settings. Its passes are whole by default, which compiles less."""
     import jax
 
     from coevo_jax import Settings, load_model
@@ -36,7 +36,7 @@ def executor(tiny_owlvit):
     loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
 
     def make(precision="float32", samples=1, **settings):
-        checked, exact = Settings(**{"steps": 6} | settings).checked(), loaded["float32"][0]
+        checked, exact = Settings(**{"steps": 6, "recompute": "all"} | settings).checked(), loaded["float32"][0]
         return Executor(*loaded[precision], checked, jax.devices()[:1], exact=exact, samples=samples)
 
     return make

@@ -47,7 +47,7 @@ def test_an_own_method_fits_30_lines_and_searches_as_its_command_says(module, ex
     (tmp_path / f"{module}.py").write_text(FILES[module])
     monkeypatch.syspath_prepend(tmp_path)
     (words,) = re.findall(rf"python -m coevo_jax.run (--method {module}:.*)", REFERENCE)
-    small = ["--steps", "4", "--population", "3", "--text-steps", "0", "--epsilon", "8/255"]
+    small = ["--steps", "4", "--population", "3", "--text-steps", "0", "--epsilon", "8/255", "--recompute", "box"]
     settings = tyro.cli(run.Arguments, args=[*shlex.split(words, comments=True), *small]).checked()
 
     method, tiny = methods.build(settings), executor()

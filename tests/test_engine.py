@@ -186,7 +186,7 @@ def test_the_whole_search_lowers_for_cuda_and_tpu(model, method, samples, reques
     leaves, structure = jax.tree.flatten(([job.blank] * samples, weights, [job.inputs] * samples))
 
     def whole(*leaves):
-        return programs.evolve(*structure.unflatten(leaves), layers=layers, batching=Batching(3), length=101)[0][1]
+        return programs.evolve(*structure.unflatten(leaves), layers=layers, batching=Batching(3), length=101)
 
     for platform in ("cuda", "tpu"):
         exported = jax.export.export(jax.jit(whole), platforms=[platform])(*leaves)

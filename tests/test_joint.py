@@ -151,8 +151,9 @@ def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(execut
 
 def test_lanes_share_one_copy_of_the_weights(joint):
     job = joint.prepare(SAMPLES[0], PHOTO)
+    weights, layers = jax.tree.flatten(joint.model)
     text = programs.evolve.lower(
-        [job.blank] * 7, joint.model, [job.inputs] * 7, batching=Batching(1), length=1
+        [job.blank] * 7, weights, [job.inputs] * 7, layers=layers, batching=Batching(1), length=1
     ).as_text()
     kernel = "{}x{}xf32>".format(*joint.model.patches.linear.kernel.shape)
     assert f"tensor<{kernel}" in text

@@ -57,7 +57,7 @@ def chat(tmp_path_factory):
 
 def test_a_chat_model_answers_greedily_and_encodes_each_image_once(chat):
     judge, model = load_judge(str(chat)), transformers.AutoModelForImageTextToText.from_pretrained(chat)
-    processor, encoded = transformers.AutoProcessor.from_pretrained(chat), []
+    processor, encoded = transformers.AutoProcessor.from_pretrained(chat, backend="pil"), []
     judge._model.model.vision_model.embeddings.register_forward_hook(lambda *_: encoded.append(1))
     said = []
     for pixels in (PHOTO, 255 - PHOTO):
@@ -136,7 +136,7 @@ def test_the_general_zero_shot_judge_finds_what_owlvits_own_finds(tiny_owlvit):
     assert own.od.detections
     for question in ("od", "ol_target", "ol_source"):
         for ours, theirs in zip(*(getattr(one, question).detections for one in (general, own)), strict=True):
-            assert (ours.label, ours.box) == (theirs.label, pytest.approx(theirs.box, abs=1))
+            assert (ours.label, ours.box) == (theirs.label, pytest.approx(theirs.box, abs=0.02))
 
 
 OWN = """

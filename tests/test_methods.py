@@ -53,7 +53,7 @@ def test_every_method_keeps_its_budget_region_and_passes_and_gives_its_own_image
     ],
 )
 def test_so_do_these_on_florence2(name, tiny_florence2):
-    settings = Settings(method=name, epsilon="8/255", steps=6, population=3).checked()
+    settings = Settings(method=name, epsilon="8/255", steps=6, population=3, recompute="box").checked()
     loaded = load_model(tiny_florence2, language=name == "tlm-ic")
     one = Executor(*loaded, settings, jax.devices()[:1])
     changed, log = one.search(SAMPLE, PICTURE)
@@ -61,7 +61,7 @@ def test_so_do_these_on_florence2(name, tiny_florence2):
     assert change.max() == 8
     assert outside(change, SAMPLE.box).any() == (name in WHOLE)
     assert log.fitness > log.clean_fitness
-    assert log.passes == one.method.cost.most_in_all(settings)
+    assert log.passes == one.method.cost.most_in_all(settings, one.recompute)
 
 
 def test_each_method_differs_from_the_papers_where_it_is_meant_to():
@@ -178,7 +178,7 @@ def test_passes_buy_as_many_generations_as_fit(name):
         settings = Settings(method=name, passes=passes).checked()
         method = methods.build(settings)
         more = dataclasses.replace(settings, passes=None, steps=method.steps(settings) + 1)
-        assert method.cost.most_in_all(settings) <= passes < method.cost.most_in_all(more)
+        assert method.cost.most_in_all(settings, "all") <= passes < method.cost.most_in_all(more, "all")
 
 
 def test_target_pictures_come_from_a_folder_or_another_sample_and_the_rest_are_named(tmp_path):
@@ -202,7 +202,8 @@ def test_target_pictures_come_from_a_folder_or_another_sample_and_the_rest_are_n
 
 TEXT_SIDE = {"text_population", "text_steps", "text_radius", "text_mutation", "beta"}
 STEP = {"step_size", "momentum", "stabiliser"}
-COEVO = {"steps", "seed", "chunk", "population", "mutation", "negative_weight", *STEP, *TEXT_SIDE}
+COEVO = {"recompute", "steps", "seed", "chunk", "population", "mutation", "negative_weight", *STEP, *TEXT_SIDE}
+STOPS = {"chunk", "recompute", "margin"}
 ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passes", "smallest_epsilon", "precision"}
 
 
@@ -218,12 +219,12 @@ ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passe
         ({"method": "coevo-pso"}, COEVO - {"mutation"} | {"pso_inertia", "pso_pull"}),
         ({"method": "coevo-lora"}, COEVO | {"lora_share", "lora_rate"}),
         ({"method": "pgd"}, {"steps", "seed", "negative_weight", "step_size", "stabiliser"}),
-        ({"method": "craft"}, {"steps", "seed", "craft_margin", "step_size", "stabiliser"}),
+        ({"method": "craft"}, {"recompute", "steps", "seed", "craft_margin", "step_size", "stabiliser"}),
         ({"method": "mf-ii"}, {"steps", "seed", "target_image", *STEP}),
-        ({"method": "joint"}, {"steps", "chunk"}),
-        ({"method": "joint", "passes": 60}, {"chunk"}),
-        ({"method": "tests.test_methods:quiet_start"}, {"steps", "chunk", "beta"}),
-        ({"method": "tests.test_methods:noisy_start"}, {"steps", "chunk", "seed"}),
+        ({"method": "joint"}, {"steps", *STOPS}),
+        ({"method": "joint", "passes": 60}, STOPS),
+        ({"method": "tests.test_methods:quiet_start"}, {"steps", "beta", *STOPS}),
+        ({"method": "tests.test_methods:noisy_start"}, {"steps", "seed", *STOPS}),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )

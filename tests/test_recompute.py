@@ -79,7 +79,7 @@ def test_a_local_search_keeps_its_limits_counts_its_work_and_gains_about_as_much
 
 
 def test_a_search_whose_first_local_step_falls_behind_gives_the_image_of_whole_passes(executor, exact, monkeypatch):
-    one = executor()
+    one = executor(recompute="auto")
     monkeypatch.setattr(one, "step_gains", lambda *_: (0.01, 0.1))
     changed, log = one.search(sample(), PHOTO)
     assert np.array_equal(changed, exact[0])
@@ -88,7 +88,7 @@ def test_a_search_whose_first_local_step_falls_behind_gives_the_image_of_whole_p
 
 
 def test_whole_passes_take_over_where_local_ones_fell_behind(executor, monkeypatch):
-    one = executor(steps=14)
+    one = executor(steps=14, recompute="auto")
     measure = one.step_gains
     monkeypatch.setattr(one, "step_gains", lambda *given: (-1.0, 1.0) if given[2] >= 10 else measure(*given))
     _, log = one.search(sample(), PHOTO)
@@ -99,14 +99,28 @@ def test_whole_passes_take_over_where_local_ones_fell_behind(executor, monkeypat
     assert log.curve[-1] > log.curve[10]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("method", ["text-ec", "craft", "coevo-de", "coevo-pso", "coevo-lora", "tlm-od"])
+def test_other_methods_take_local_passes_and_can_hand_over_to_whole_ones(executor, method, monkeypatch):
+    one = executor(method=method, region="box", recompute="auto", population=4, steps=20)
+    measure = one.step_gains
+    monkeypatch.setattr(one, "step_gains", lambda *given: (-1.0, 1.0) if given[2] else (max(measure(*given)),) * 2)
+    changed, log = one.search(sample(), PHOTO)
+    assert 0 < log.recomputed.local_generations < len(log.curve) == 20
+    assert log.work < log.passes <= one.method.cost.most(20, "auto")
+    assert log.fitness > log.clean_fitness
+    assert not outside(change_of(changed, PHOTO), sample().box).any()
+
+
 def test_a_large_box_takes_whole_passes_and_says_so(executor):
-    _, log = executor().search(sample((2, 2, 85, 55)), PHOTO)
+    _, log = executor(recompute="auto").search(sample((2, 2, 85, 55)), PHOTO)
     assert (log.recomputed.local_generations, log.work) == (0, log.passes)
     assert "too large" in log.recomputed.reason
 
 
 def test_a_trajectory_that_falls_behind_in_its_last_round_keeps_what_that_found(executor, monkeypatch):
-    one = executor(method="pgd-box", steps=14)
+    one = executor(method="pgd-box", steps=14, recompute="auto")
     monkeypatch.setattr(one, "step_gains", lambda *given: (-1.0, 1.0) if given[2] >= 10 else (1.0, 1.0))
     unchecked = executor(method="pgd-box", steps=14, recompute="box").search(sample(), PHOTO)
     assert np.array_equal(one.search(sample(), PHOTO)[0], unchecked[0])

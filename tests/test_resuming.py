@@ -187,7 +187,10 @@ def as_first_released(value, kind):
     return {key: as_first_released(value[key], key) for key in kept}
 
 
-def test_a_run_with_only_the_keys_of_the_first_release_opens_and_resumes(data, settings, unbroken, tmp_path):
+def test_a_run_with_only_the_keys_of_the_first_release_opens_and_resumes(data, settings, tmp_path):
+    """That release took only whole passes, and the run goes on with them unasked."""
+    unbroken, settings = tmp_path / "unbroken", settings | {"steps": 2, "limit": 3}
+    coevo_jax.attack_dataset(data, out=unbroken, quiet=True, judges="none", recompute="all", **settings)
     out = shutil.copytree(unbroken, tmp_path / "run")
     for path in [out / "run.json", out / "inputs.json", *out.glob("samples/*.json")]:
         path.write_text(json.dumps(as_first_released(json.loads(path.read_text()), path.stem)))

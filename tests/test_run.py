@@ -20,7 +20,9 @@ from tests import commands
 def test_florence2_from_a_jpeg_to_four_judged_tasks(tiny_florence2, tmp_path):
     photo, out = commands.photograph(tmp_path / "my cat.jpg"), tmp_path / "run"
     words = ("--image", photo, "--box", 20, 10, 40, 30, "--source", "cat", "--target", "dog", "--out", out)
-    done = commands.command("run", *words, "--model", tiny_florence2, "--steps", 3, "--epsilon", "8/255")
+    done = commands.command(
+        "run", *words, "--model", tiny_florence2, "--steps", 3, "--epsilon", "8/255", "--recompute", "box"
+    )
     assert "8 of 255 grey levels" in done.stderr
     assert "generation 3/3, best fitness" in done.stderr
     assert all(word in done.stdout for word in ("Before", "After", "(IC)", "(OD)", "(RC)", "(OL)"))
@@ -32,7 +34,7 @@ def test_florence2_from_a_jpeg_to_four_judged_tasks(tiny_florence2, tmp_path):
 
     folder = RunFolder(out)
     (record,) = folder.records()
-    assert record.search.passes == 9 * (3 * 3 + 1) + 2
+    assert record.search.passes == 9 * (3 * 3 + 1) + 2 + 5  # With the refreshes.
     assert len(record.search.curve) == 3
     assert record.search.fitness > record.search.clean_fitness
     assert record.verdicts["tiny-florence2"].changed.ic is not None
@@ -59,7 +61,20 @@ def test_one_bad_sample_is_recorded_and_gets_another_try(tiny_owlvit, tmp_path):
     broken = data / "images" / "000000000002.jpg"
     whole = broken.read_bytes()
     broken.write_bytes(whole[:-300])
-    words = ("--dataset", data, "--out", out, "--model", tiny_owlvit, "--steps", 2, "--judge", "none")
+    words = (
+        "--dataset",
+        data,
+        "--out",
+        out,
+        "--model",
+        tiny_owlvit,
+        "--steps",
+        2,
+        "--judge",
+        "none",
+        "--recompute",
+        "all",
+    )
     done = commands.command("run", *words, status=cli.SOME_SAMPLES_FAILED)
     assert "000000000002 (unreadable)" in done.stdout
     assert "cut off" in (out / "summary.json").read_text()

@@ -46,7 +46,7 @@ def lab(tmp_path, monkeypatch, capsys):
             raise InputError(f"{name} is not set up")
         return Checkpoint(name, FAMILIES[lab.models[name]], tmp_path, f"maker/{name}", revision or f"{name}-1")
 
-    def execute(dataset, settings, out, judges=(), defences=(), quiet=False, verbose=False):
+    def execute(dataset, settings, out, judges=(), defences=(), quiet=False, verbose=False, known=None):
         model = resolve(settings.model, settings.revision).info
         if settings.method == "mf-ii":
             dataset = with_target_pictures(dataset, settings.target_image, print)

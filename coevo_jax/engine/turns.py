@@ -68,9 +68,9 @@ class Turns:
     def take_over(self, local: "LocalTurns") -> None:
         """Go on from where local passes have got to. An operator forgets the fitness values that those gave it."""
         state, operator = local.state, self.executor.method.strategy.operator
-        self._carried = dataclasses.replace(
-            state, memory=self.executor.place(operator.init(state.population)) if operator else ()
-        )
+        # As a copy: a call uses up its arrays, so none may be there twice.
+        memory = jax.tree.map(np.array, operator.init(state.population) if operator else ())
+        self._carried = dataclasses.replace(state, memory=self.executor.place(memory))
         self.first, self.best = local.first, local.best
         self.curve = local.curve + [local.best] * (local.generation - len(local.curve))
 

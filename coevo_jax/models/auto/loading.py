@@ -39,7 +39,9 @@ def load_judge(source: str) -> Any:
     with reference.quiet(), _explained(folder):
         model_class = getattr(transformers, name)
         config = model_class.config_class.from_dict(reference.architecture(stored))
-        processor = transformers.AutoProcessor.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        # Pillow resizes wherever it can, so that the answers do not depend on whether torchvision is installed.
+        options = {"local_files_only": True, "trust_remote_code": False, "backend": "pil"}
+        processor = transformers.AutoProcessor.from_pretrained(folder, **options)
         model = reference.build(model_class, config, reference.read_weights(folder), folder).to(judging_device())
         _encode_each_image_once(model)
         return judge(model, processor, folder)
@@ -65,7 +67,8 @@ def _encode_each_image_once(model: Any) -> None:
     tower = model.get_encoder(modality="image")
     if tower in (model, model.base_model):  # It has none that transformers can name.
         return
-    forward, last = tower.forward, {}
+    forward = tower.forward
+    last: dict[str, Any] = {}
 
     def remembering(*positional: Any, **named: Any) -> Any:
         inputs = dict(enumerate(positional)) | named
