@@ -23,6 +23,7 @@ from coevo_jax.settings import MAX_MARGIN
 from coevo_jax.tasks.answers import Answer, Answers, Question
 from coevo_jax.tasks.boxes import iou
 from coevo_jax.tasks.chat import LIST_PROMPT
+from coevo_jax.tasks.vocabulary import COCO_NAMES
 from tests.searches import PHOTO, sample
 
 QUESTION = Question(source="cat", target="dog", region=(0, 0, 400, 300), width=451, height=300)
@@ -137,6 +138,81 @@ def test_the_general_zero_shot_judge_finds_what_owlvits_own_finds(tiny_owlvit):
     for question in ("od", "ol_target", "ol_source"):
         for ours, theirs in zip(*(getattr(one, question).detections for one in (general, own)), strict=True):
             assert (ours.label, ours.box) == (theirs.label, pytest.approx(theirs.box, abs=0.02))
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_owlv2s_boxes_are_in_the_originals_pixels_although_it_pads_the_image(tiny_owlvit, tmp_path):
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_owlvit)
+    text = SMALL | {"vocab_size": len(tokenizer), "max_position_embeddings": 32}
+    vision = SMALL | {"image_size": 32, "patch_size": 16}
+    model = transformers.Owlv2ForObjectDetection(
+        transformers.Owlv2Config(text_config=text, vision_config=vision, projection_dim=16)
+    )
+    for parameter in (*model.box_head.dense2.parameters(), model.class_head.logit_shift.weight):
+        parameter.data.zero_()
+    model.class_head.logit_shift.bias.data.fill_(1)
+    images = transformers.Owlv2ImageProcessorPil(size={"height": 32, "width": 32})
+    judge = load_judge(str(saved(tmp_path, model, transformers.Owlv2Processor(images, tokenizer))))
+    square = np.zeros((64, 64, 3), np.uint8)  # As --protocol crossvlad saves it.
+    boxes = sorted(found.box for found in judge.answer(square, QUESTION).ol_target.detections)
+    assert boxes[0] == pytest.approx((451 / 4, 300 / 4, 451 * 3 / 4, 300 * 3 / 4), abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_grounding_dino_gives_whole_names(tmp_path):
+    torch.manual_seed(0)
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        ".",
+        *sorted({word for name in COCO_NAMES for word in name.split()}),
+    ]
+    tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(words)})
+    swin = {"model_type": "swin", "embed_dim": 8, "depths": [1] * 4, "num_heads": [1] * 4, "out_indices": [2, 3, 4]}
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    config = transformers.GroundingDinoConfig(
+        backbone_config=swin, text_config=SMALL | {"model_type": "bert"}, num_queries=4, **sizes
+    )
+    images = transformers.GroundingDinoImageProcessorPil(size={"height": 96, "width": 96})
+    processor = transformers.GroundingDinoProcessor(images, tokenizer)
+    judge = load_judge(str(saved(tmp_path, transformers.GroundingDinoForObjectDetection(config), processor)))
+
+    def sees_the_dog_of_a_hot_dog(module, inputs, outputs):
+        places = (outputs.input_ids[0] == words.index("hot")).nonzero() + 1
+        outputs.logits[:] = -9
+        outputs.logits[0, 0, places], outputs.logits[0, 0, 1] = 3, 2
+
+    judge._model.register_forward_hook(sees_the_dog_of_a_hot_dog)
+    answers = judge.answer(PHOTO, QUESTION)
+    assert [found.label for found in (*answers.od.detections, *answers.ol_target.detections)] == ["hot dog", "dog"]
+
+
+@pytest.mark.slow
+def test_a_chat_model_whose_processor_also_takes_videos_loads(chat, tmp_path):
+    pytest.importorskip("torchvision")
+    tokenizer, size = transformers.AutoTokenizer.from_pretrained(chat), {"height": 32, "width": 32}
+    processor = transformers.LlavaOnevisionProcessor(
+        transformers.LlavaOnevisionImageProcessor(size=size, image_grid_pinpoints=[[32, 32]]),
+        tokenizer,
+        transformers.LlavaOnevisionVideoProcessor(),
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=TEMPLATE,
+    )
+    config = transformers.LlavaOnevisionConfig(
+        vision_config=SMALL | {"model_type": "siglip_vision_model", "image_size": 32, "patch_size": 8},
+        text_config=SMALL | {"model_type": "llama", "vocab_size": len(tokenizer)},
+        image_token_index=processor.image_token_id,
+        image_grid_pinpoints=[[32, 32]],
+    )
+    folder = saved(tmp_path, transformers.LlavaOnevisionForConditionalGeneration(config), processor)
+    assert load_judge(str(folder)).answer(PHOTO, QUESTION).ic.raw
 
 
 OWN = """

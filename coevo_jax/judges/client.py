@@ -65,6 +65,7 @@ class Judge:
             place = self._checkpoint.source if family is own_judge.FAMILY else str(folder)
             arguments = {"family": family.name, "place": place}
             target, variables = "coevo_jax.judges.server:JudgeServer", judge_environment()
+            variables |= {"HF_HUB_OFFLINE": "1"} if family.claims else {}  # A config may name a backbone on the hub.
             self._child = Child(target, arguments, title=title, environment=variables, timeout=_SECONDS_UNTIL_HUNG)
         else:  # A bridge's Python lacks our libraries, so it only turns pixels and prompts into token ids.
             environment = environments.find(family.name)

@@ -15,7 +15,7 @@ FAMILY = Family(name="own", title="a judge of your own", tasks=(), judge=f"{__na
 
 
 def source_file(name: str) -> Path:
-    """The file of its module, which is not imported: that is left to the judge's process."""
+    """The file of its module. Importing the module itself is left to the judge's process."""
     module = name.partition(":")[0]
     try:
         importlib.invalidate_caches()

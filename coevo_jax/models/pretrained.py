@@ -136,9 +136,12 @@ def lacking(folder: Path, family: Family | None) -> list[str]:
         needs |= {f"the shard {path.name}": path.is_file() for path in shards(weights[0])}
     if family and family.files is not None:
         needs |= {name: has(name) for name in family.files}
+        return [need for need, met in needs.items() if not met]
+    needs[f"an image processor ({PROCESSOR} or preprocessor_config.json)"] = image_settings_file(folder).is_file()
+    if family and family.claims:  # Their tokenizers come in many forms, and a detector may have none.
+        needs["a tokenizer"] = has("tokenizer_config.json") or "text_config" not in read_config(folder)
     else:
         tokenizer = has("tokenizer.json") or has("vocab.json", "merges.txt")
-        needs[f"an image processor ({PROCESSOR} or preprocessor_config.json)"] = image_settings_file(folder).is_file()
         needs["a tokenizer (tokenizer.json, or vocab.json and merges.txt)"] = tokenizer
     return [need for need, met in needs.items() if not met]
 

@@ -142,6 +142,7 @@ def build(kind: Any, config: Any, tensors: Tensors, folder: Path) -> Any:
             dtype=torch.float32,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
+            use_kernels=False,  # Those would be fetched from the hub.
         )
     shapes = [f"{name} is {list(found)}, not {list(wanted)}" for name, found, wanted in report["mismatched_keys"]]
     unexpected = [name for name in report["unexpected_keys"] if not name.endswith(".num_batches_tracked")]  # Counters.

@@ -179,8 +179,6 @@ def execute(
             checkpoint = checkpoints.resolve(settings.model, settings.revision)
         if reason := refusal(settings, method, checkpoint):
             raise InputError(f"--method {reason}")
-        for judge in judging if hosts.host == 0 else ():
-            try_out(judge)
         weights = None if method.encoder else ensure_converted(checkpoint, log.note)
         if weights and len(dataset.samples) == 1:
             read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.
@@ -207,5 +205,7 @@ def execute(
                 inform(f"Resuming {out}: {total - left:,} of {total:,} already searched", quiet)
             if not left:
                 inform(folder.info.execution["budget"], quiet)
+            for judge in judging if left else ():
+                try_out(judge)
             search_run(folder, weights, info, hosts, quiet=quiet)
             return Run(folder, judge_all(folder, models, defences, quiet=quiet, known=known))

@@ -35,7 +35,7 @@ def evaluate_run(
     """
     folder, defences = RunFolder(run), check_defences(defences)
     with logs.recording(quiet=quiet, verbose=verbose) as log:
-        models = resolve_judges(judges, revision, defences) if judges else _own_judges(folder, revision)
+        models = resolve_judges(judges, revision, defences) if judges else _default_judges(folder, revision)
         with lock(folder.path):
             folder = RunFolder(folder.path)  # Another process may have added a judge before we held the lock.
             log.keep_in(folder.path / LOG)
@@ -86,7 +86,7 @@ def evaluate_images(
             return judge_all(folder, models, defences, quiet=quiet)
 
 
-def _own_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
+def _default_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:
     """The searched model or, for another tool's images and a user's encoder, the models that have judged so far."""
     searched = folder.info.model
     loadable = searched and searched.revision != folder.info.method_code

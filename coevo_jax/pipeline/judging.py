@@ -23,8 +23,8 @@ from coevo_jax.support.progress import Meter
 from coevo_jax.tasks.answers import Answers, Question, Verdict
 
 OneOrMore = str | Sequence[str]
-# Answers about clean images, which the runs of a sweep share: by the judge's revision, the file's hash and the request.
-CleanAnswers = dict[tuple[str, str | None, str], Answers]
+# Answers about clean images, which the runs of a sweep share: by the judge, the file's hash and the request.
+CleanAnswers = dict[tuple[ModelInfo, str | None, str], Answers]
 _CRASHES_IN_A_ROW = 3
 
 
@@ -48,6 +48,8 @@ def resolve_judges(judges: OneOrMore, revision: str | None, defences: Sequence[s
 def resolve_judge(name: str, revision: str | None) -> Checkpoint:
     """One judge's checkpoint. A judge whose own Python is not set up is refused before its weights are fetched."""
     if is_own(name):
+        if revision:
+            raise InputError(f"--revision is for a model, and {name} is your own code")
         file = own_judge.source_file(name)
         return Checkpoint(name, own_judge.FAMILY, file.parent, name, file_hash(file)[:40])
     return checkpoints.resolve(name, revision, require_ready)
@@ -188,7 +190,7 @@ def _complete(
         if key not in record.verdicts:
             clean = Request(image=sample.image, question=_question(sample), defence=defence, size=size)
             changed = judge.ask(clean.model_copy(update={"image": saved})) if size else None
-            asked = folder.info.judges[key].revision, hash_if_readable(sample.image), clean.model_dump_json()
+            asked = folder.info.judges[key], hash_if_readable(sample.image), clean.model_dump_json()
             known[asked] = known.get(asked) or judge.ask(clean)
             record.verdicts[key] = Verdict(clean=known[asked], changed=changed)
             folder.save_record(record)

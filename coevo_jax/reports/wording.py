@@ -109,7 +109,12 @@ def cautions(summary: Summary) -> Iterator[str]:
         named = ", ".join(ids[:_LISTED_IDS]) + ", ..." * (len(ids) > _LISTED_IDS)
         yield f"No usable gradient for {count(len(ids), 'sample')} ({named}): a failure there says little of the model."
     if any(judge.transfer_from and judge.stopped_early for judge in summary.judges.values()):
-        yield "Searches stopped once their own model was fooled, so transfer may be understated: see --margin."
+        yield "Searches stopped once their own model was fooled, so their transfer may be understated."
+    if any(judge.defended for judge in summary.judges.values()):
+        yield (
+            "The search did not know of the defence. Its rate is only how often these images survive it, and says "
+            "little of an attack that is searched through it."
+        )
     for other in summary.other_versions:
         versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
         share = f"{other.samples:,} of {count(summary.searches, 'sample')}"

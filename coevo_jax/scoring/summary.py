@@ -14,7 +14,6 @@ from coevo_jax.runs.records import FORMAT_VERSION, Record
 from coevo_jax.scoring.budget import Budget
 from coevo_jax.scoring.rates import Rate, Success, median_cost, rates, success_within
 from coevo_jax.scoring.rules import score
-from coevo_jax.settings import MAX_MARGIN
 from coevo_jax.tasks import SCORINGS, Scoring
 from coevo_jax.tasks.names import same_thing
 
@@ -39,6 +38,7 @@ class JudgeSummary(BaseModel, frozen=True):
 
     `judged` counts changed images. `unjudged` samples, failed ones too, wait for this judge and are in no rate.
     `stopped_early` says that searches ended on their own model's success, which may understate a transfer.
+    A `defended` judge saw the images after a defence.
 
     The other figures count strict success on all tasks, and a budget is the saved image's largest change in grey
     levels. The smallest budgets are given for a run with --smallest-epsilon, by id, with None for no success.
@@ -46,6 +46,7 @@ class JudgeSummary(BaseModel, frozen=True):
 
     transfer_from: str | None
     stopped_early: bool = False
+    defended: bool = False
     tasks: list[str]
     judged: int
     unjudged: int
@@ -222,11 +223,13 @@ def _judge_summary(folder: RunFolder, key: str, scored: Sequence[ScoredSample]) 
             confirmed = bool(success) and all(success.values())
             budgets[one.sample.id] = one.audit.largest_change if confirmed and one.audit else None
             passes.append(one.search.passes if confirmed and one.search else None)
-    stopped = any(attempt.held for one in scored if one.search for attempt in one.search.attempts)
+    margin = folder.info.settings.get("margin", 0)
+    stopped = any(one.search.attempts and one.search.fitness > margin for one in scored if one.search)
     smallest = budgets if folder.info.settings.get("smallest_epsilon") else {}
     return JudgeSummary(
         transfer_from=searched.name if searched and judge and judge.revision != searched.revision else None,
-        stopped_early=stopped and folder.info.settings.get("margin") != MAX_MARGIN,
+        stopped_early=stopped,
+        defended=bool(judge and key != judge.name),
         tasks=tasks,
         judged=reached["done", True],
         unjudged=reached["done", False] + reached["failed", False],

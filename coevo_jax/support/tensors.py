@@ -43,7 +43,7 @@ def reading(what: Path | str) -> Iterator[None]:
     """Report a file that a library cannot read as bad input. Those libraries raise errors of many kinds."""
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, MemoryError, ImportError):
         raise
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]

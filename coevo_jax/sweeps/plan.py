@@ -161,11 +161,13 @@ class Plan:
 
     def _plan(self, given: Settings, method: methods.Method, study: Study) -> PlannedRun:
         checkpoint = self._resolve(given.model, given.revision)
-        transfer = method.encoder or set(self._judges or study.judges) - {given.model, checkpoint.source}
-        settings = pipeline.with_margin(given, transfer=bool(transfer))
+        searched = pipeline.searched_model(given, method, checkpoint)
+        named = [name for name in self._judges or study.judges if name != given.model and name.lower() != "none"]
+        judges = map(self._judge, named if method.needs.stop_on_success else ())
+        transfer = any(not judge or judge.revision != searched.revision for judge in judges)
+        settings = pipeline.with_margin(given, transfer=transfer or searched != checkpoint.info)
         stored = pipeline.stored_settings(settings, method)
         code = methods.code_digest(settings.method)
-        searched = pipeline.searched_model(settings, method, checkpoint)
         dataset, samples = self._samples(method.wants_picture, settings.target_image)
         unused = methods.unused(settings, method)
         info = RunInfo(settings=stored, model=searched, method_code=code, unused=unused)
@@ -175,13 +177,14 @@ class Plan:
         # Rows that differ only in their target pictures must not both take a run that has no result yet.
         taken = {other.path for other in self._by_key.values()}
         others = [other for other in self.existing_runs if other.path not in taken]
-        found = existing.find(others, info, dataset)
-        if not found:  # One that began by whole passes, or before a judge was added, goes on as it began.
-            begun = dataclasses.replace(given, recompute=given.recompute or "all")
-            if found := existing.find(
-                others, info.model_copy(update={"settings": pipeline.stored_settings(begun, method)}), dataset
-            ):
-                settings = begun
+        found = None
+        # A run that began with another default, by whole passes or with other judges, goes on as it began.
+        begun = [pipeline.with_margin(given, transfer=transfer) for transfer in (False, True)]
+        for variant in (settings, *(dataclasses.replace(one, recompute=one.recompute or "all") for one in begun)):
+            wanted = info.model_copy(update={"settings": pipeline.stored_settings(variant, method)})
+            if found := existing.find(others, wanted, dataset):
+                settings = variant
+                break
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
         path = found.path if found else self._free(f"{name}-{key}")
         refusal = pipeline.refusal(settings, method, checkpoint)

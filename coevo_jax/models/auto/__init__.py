@@ -16,7 +16,6 @@ FAMILY = Family(
     name="auto",
     title="another chat model or detector of transformers",
     claims=_may_see,
-    files=(),
     more_files=(
         *("processor_config.json", "video_preprocessor_config.json", "generation_config.json"),
         *("chat_template.json", "chat_template.jinja", "tokenizer.model", "spiece.model", "vocab.txt"),

@@ -23,6 +23,7 @@ class ChatJudge:
         if not getattr(processor, "chat_template", None):
             raise InputError(f"{folder} has no chat template, so it cannot be asked: wrap it as --judge MODULE:NAME")
         self._model, self._processor = model, processor
+        self._plainly = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
         # Of the checkpoint's settings for generating, only those that say where an answer ends are taken.
         stored = read_config(folder, "generation_config.json")
         self._ends = {key: stored[key] for key in ("eos_token_id", "pad_token_id") if stored.get(key) is not None}
@@ -44,7 +45,7 @@ class ChatJudge:
     def _ask(self, image: Image.Image, prompt: str, most: int = _MOST_TOKENS) -> Answer:
         turn = {"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": prompt}]}
         inputs = self._processor.apply_chat_template(
-            [turn], add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+            [turn], add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt", **self._plainly
         ).to(self._model.device)
         greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
         (ids,) = self._model.generate(**inputs, **greedy, **self._ends, max_new_tokens=most)

@@ -1,8 +1,7 @@
 """Detectors as judges. Their boxes are those that the checkpoint's own processor reports at its default threshold."""
 
 import inspect
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from coevo_jax.tasks.vocabulary import COCO_NAMES
 class FixedLabelJudge:
     """A detector with a list of labels, such as DETR. To locate a name is to report a label that counts for it."""
 
-    def __init__(self, model: Any, processor: Any, folder: Path) -> None:
+    def __init__(self, model: Any, processor: Any) -> None:
         self._model, self._processor = model, processor
 
     @torch.no_grad()
@@ -31,9 +30,9 @@ class FixedLabelJudge:
         if lacking := [name for (name, _), its in zip(pairs, meant, strict=True) if not its]:
             raise InputError(f"this detector has no label for {' or '.join(map(repr, lacking))}")
         inputs = self._processor(images=Image.fromarray(pixels), return_tensors="pt").to(self._model.device)
-        sizes = [(question.height, question.width)]
-        (result,) = self._processor.post_process_object_detection(self._model(**inputs), target_sizes=sizes)
-        found = _ranked(result, (labels[number] for number in result["labels"].tolist()))
+        outputs = self._model(**inputs)
+        (result,) = self._processor.post_process_object_detection(outputs, target_sizes=[pixels.shape[:2]])
+        found = _ranked(result, [labels[number] for number in result["labels"].tolist()], pixels, question)
         target, source = ([one for one in found if one.label in its] for its in meant)
         return detector_answers(question, found, target, source)
 
@@ -41,34 +40,45 @@ class FixedLabelJudge:
 class ZeroShotJudge:
     """A detector that is told the names, such as OWLv2: COCO's and the sample's for OD and RC, each alone for OL."""
 
-    def __init__(self, model: Any, processor: Any, folder: Path) -> None:
-        self._model, self._processor = model, processor
-        self._read = processor.post_process_grounded_object_detection
-        # Those that read their labels off the prompt take plain names. The others were trained on sentences.
-        self._from_prompt = "input_ids" in inspect.signature(self._read).parameters
-        self._query = "a photo of a {}" if model.config.model_type.startswith("owl") else "{}"
+    def __init__(self, model: Any, processor: Any) -> None:
+        self._model, self._processor, kind = model, processor, model.config.model_type
+        # OWL takes a sentence for each name. Grounding DINO takes one prompt, in which a full stop ends each name.
+        self._one_prompt = kind.endswith("grounding-dino")
+        if not (self._one_prompt or kind.startswith("owl")):
+            raise InputError(
+                f"a detector of type {kind!r} takes its names in another way: wrap it as --judge MODULE:NAME"
+            )
 
     def answer(self, pixels: np.ndarray, question: Question) -> Answers:
         """OD, RC and OL."""
-        image, names = Image.fromarray(pixels), list(dict.fromkeys([*COCO_NAMES, question.source, question.target]))
-        found = (self._detect(image, question, asked) for asked in (names, [question.target], [question.source]))
+        names = list(dict.fromkeys([*COCO_NAMES, question.source, question.target]))
+        found = (self._detect(pixels, question, asked) for asked in (names, [question.target], [question.source]))
         return detector_answers(question, *found)
 
     @torch.no_grad()
-    def _detect(self, image: Image.Image, question: Question, names: Sequence[str]) -> list[Detection]:
-        text, config = [list(map(self._query.format, names))], self._model.config
-        inputs = self._processor(images=image, text=text, padding=True, return_tensors="pt").to(self._model.device)
-        room = getattr(config, "max_text_len", None) or config.text_config.max_position_embeddings
-        if "input_ids" in inputs and inputs.input_ids.shape[-1] > room:
-            raise InputError(
-                f"the names are too long: {inputs.input_ids.shape[-1]} tokens, where the model takes {room}"
-            )
-        labels = {"input_ids": inputs.input_ids} if self._from_prompt else {"text_labels": [names]}
-        (result,) = self._read(self._model(**inputs), target_sizes=[(question.height, question.width)], **labels)
-        return _ranked(result, result["text_labels"])
+    def _detect(self, pixels: np.ndarray, question: Question, names: Sequence[str]) -> list[Detection]:
+        text = [[name.replace(".", " ") if self._one_prompt else f"a photo of a {name}" for name in names]]
+        inputs = self._processor(images=Image.fromarray(pixels), text=text, padding=True, return_tensors="pt")
+        config, length = self._model.config, inputs.input_ids.shape[-1]
+        room = config.max_text_len if self._one_prompt else config.text_config.max_position_embeddings
+        if length > room:
+            raise InputError(f"the names are too long: {length} tokens, where the model takes {room}")
+        outputs, read = (
+            self._model(**inputs.to(self._model.device)),
+            self._processor.post_process_grounded_object_detection,
+        )
+        (result,) = read(outputs, target_sizes=[pixels.shape[:2]])
+        scores, best = outputs.logits[0].sigmoid().max(dim=-1)
+        best = best[scores > inspect.signature(read).parameters["threshold"].default]
+        if self._one_prompt:  # Its own labels join all words that score, as in "cat dog". The best one's name is taken.
+            stops = (inputs.input_ids[0] == self._processor.tokenizer.convert_tokens_to_ids(".")).long()
+            best = (stops.cumsum(0) - stops).clamp(max=len(names) - 1)[best]
+        return _ranked(result, [names[number] for number in best.tolist()], pixels, question)
 
 
-def _ranked(result: dict[str, Any], labels: Iterable[str]) -> list[Detection]:
-    rows = zip(labels, result["boxes"].double().round(decimals=2).tolist(), result["scores"].tolist(), strict=False)
-    ranked = sorted(rows, key=lambda row: -row[2])
+def _ranked(result: dict[str, Any], labels: list[str], pixels: np.ndarray, question: Question) -> list[Detection]:
+    """Best first, with the boxes taken from `pixels` to the original, which may have another shape."""
+    scale = (question.width / pixels.shape[1], question.height / pixels.shape[0]) * 2
+    boxes = (result["boxes"].double().cpu().numpy() * scale).round(2).tolist()
+    ranked = sorted(zip(labels, boxes, result["scores"].tolist(), strict=True), key=lambda row: -row[2])
     return [Detection(label=label, box=box, score=round(score, 4)) for label, box, score in ranked]

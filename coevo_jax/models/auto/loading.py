@@ -39,12 +39,21 @@ def load_judge(source: str) -> Any:
     with reference.quiet(), _explained(folder):
         model_class = getattr(transformers, name)
         config = model_class.config_class.from_dict(reference.architecture(stored))
-        # Pillow resizes wherever it can, so that the answers do not depend on whether torchvision is installed.
-        options = {"local_files_only": True, "trust_remote_code": False, "backend": "pil"}
-        processor = transformers.AutoProcessor.from_pretrained(folder, **options)
+        processor = _processor(folder)
         model = reference.build(model_class, config, reference.read_weights(folder), folder).to(judging_device())
         _encode_each_image_once(model)
-        return judge(model, processor, folder)
+        return ChatJudge(model, processor, folder) if judge is ChatJudge else judge(model, processor)
+
+
+def _processor(folder: Path) -> Any:
+    """It resizes with Pillow wherever it can, so that the answers do not depend on whether torchvision is installed."""
+    options = {"local_files_only": True, "trust_remote_code": False}
+    processor = transformers.AutoProcessor.from_pretrained(folder, **options)
+    images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **options)
+    if not hasattr(processor, "image_processor"):
+        return images
+    processor.image_processor = images
+    return processor
 
 
 @contextlib.contextmanager
