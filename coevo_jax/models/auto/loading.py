@@ -17,7 +17,7 @@ from coevo_jax.models.auto.detectors import FixedLabelJudge, ZeroShotJudge
 from coevo_jax.models.pretrained import read_config
 from coevo_jax.support.tensors import judging_device
 
-_KINDS = (
+_KINDS: tuple[tuple[Any, Any], ...] = (
     (modeling_auto.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES, ZeroShotJudge),
     (modeling_auto.MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES, FixedLabelJudge),
     (modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES, ChatJudge),
