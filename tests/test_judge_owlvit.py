@@ -4,8 +4,8 @@ from PIL import Image
 from transformers import OwlViTProcessor
 
 from coevo_jax.errors import InputError
-from coevo_jax.models.owlvit.judge import KEPT, OwlVitJudge, read_answers
-from coevo_jax.tasks.answers import Question
+from coevo_jax.models.owlvit.judge import OwlVitJudge, read_answers
+from coevo_jax.tasks.answers import KEPT, Question
 from coevo_jax.tasks.vocabulary import COCO_NAMES
 from tests import tiny
 
