@@ -38,7 +38,6 @@ def test_tiny_models_match_transformers(model, request):
 @pytest.mark.ci
 def test_real_owlvit_matches_transformers():
     error, signs = compare("owlvit")
-    # The rounding depends on the CPU and on XLA's release: errors of 0.145 to 0.23 and 97.5% to 98.1% have been seen.
     assert error < 0.3 and signs > 0.96
 
 
