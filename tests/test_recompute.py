@@ -177,4 +177,4 @@ def test_a_run_stores_its_mode_goes_on_with_it_and_is_compared_with_an_exact_one
     assert summary["work"] == local.record.search.work < summary["passes"]
     assert "Local passes, an approximation" in (tmp_path / "auto" / "report.html").read_text()
     printed = commands.command("benchmark.quality", tmp_path / "all", tmp_path / "auto").stdout
-    assert f"{local.record.search.fitness - local.record.search.clean_fitness:10.4g}" in printed
+    assert f"{local.record.search.fitness - local.record.search.clean_fitness:10.6g}" in printed

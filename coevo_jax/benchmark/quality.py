@@ -30,7 +30,12 @@ def command(given: Arguments) -> int:
     first, second = exact.folder.info, local.folder.info
     if first.settings.get("recompute") != "all":
         raise InputError(f"{given.exact} is no run with --recompute all: give that one first")
-    if unequal := differences(first.settings, second.settings | {"recompute": "all"}):
+    passes = first.settings.get("passes")
+    # Equal passes buy fewer steps where some go to refreshes.
+    free = {"recompute", *(["steps"] if passes and passes == second.settings.get("passes") else [])}
+    if unequal := differences(
+        first.settings, {key: value for key, value in second.settings.items() if key not in free}
+    ):
         raise InputError(f"the runs differ in more than --recompute: {'; '.join(unequal)}")
     samples = [[(one.sample.id, one.original) for one in run.scored if one.search] for run in runs]
     if first.model != second.model or samples[0] != samples[1] or not samples[0]:
@@ -39,7 +44,7 @@ def command(given: Arguments) -> int:
     print(f"{f'{len(samples[0])} samples':32}{'exact':>10}{'local':>10}{'ratio':>8}")
     for title in theirs:
         ratio = f"{ours[title] / theirs[title]:8.1%}" if theirs[title] else ""
-        print(f"{title:32}{theirs[title]:10.4g}{ours[title]:10.4g}{ratio}")
+        print(f"{title:32}{theirs[title]:10.6g}{ours[title]:10.6g}{ratio}")
     shares = [_gain(b) / _gain(a) for a, b in zip(_logs(exact), _logs(local), strict=True) if _gain(a) > 0]
     if shares:
         print(f"A sample's gain is from {min(shares):.1%} to {max(shares):.1%} of the exact one.")
