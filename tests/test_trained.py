@@ -90,7 +90,8 @@ def test_the_papers_search_changes_all_four_tasks(model, held_out, tmp_path):
 def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes(model, held_out, tmp_path):
     won = {}
     for method in ("coevo", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol", "joint"):
-        words = "--method", method, "--epsilon", "4/255", "--passes", 135
+        # The tlm methods change the whole image, so joint may too.
+        words = "--method", method, "--epsilon", "4/255", "--passes", 135, *["--region", "whole"] * (method == "joint")
         records, rates = searched(model, held_out, tmp_path / method, *words)
         print(method, {name: round(rate.value * COUNT) for name, rate in rates["changed"].items()})
         print("mean passes", np.mean([record.search.passes for record in records]))
