@@ -90,8 +90,7 @@ def test_the_papers_search_changes_all_four_tasks(model, held_out, tmp_path):
 def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes(model, held_out, tmp_path):
     won = {}
     for method in ("coevo", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol", "joint"):
-        # The tlm methods change the whole image, so joint may too.
-        words = "--method", method, "--epsilon", "4/255", "--passes", 135, *["--region", "whole"] * (method == "joint")
+        words = "--method", method, "--epsilon", "4/255", "--passes", 135
         records, rates = searched(model, held_out, tmp_path / method, *words)
         print(method, {name: round(rate.value * COUNT) for name, rate in rates["changed"].items()})
         print("mean passes", np.mean([record.search.passes for record in records]))
@@ -99,7 +98,10 @@ def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes
         assert max(record.search.passes for record in records) <= 135
         if method.startswith("tlm"):
             assert rates["changed"][method[-2:]].value >= 0.25
-    assert won.pop("joint") > max(won.values())
+    assert won["joint"] > won["coevo"]
+    # The tlm methods change the whole image, so they are compared with a joint that may too.
+    _, whole = searched(model, held_out, tmp_path / "whole", *words, "--region", "whole")
+    assert whole["changed"]["all_tasks"].value > max(won.values())
     for record in records:
         (verdict,) = record.verdicts.values()
         if record.search.attempts[0].held:
