@@ -304,7 +304,7 @@ def searched(**given):
 
 
 WRONG = [
-    (lambda: TaskLoss("RC"), "one of 'ic', 'od', 'rc', 'ol', .*not 'RC'"),
+    (lambda: TaskLoss("RC"), "one of 'ic', 'od', 'rc', 'ol', 'list', 'presence', not 'RC'"),
     (lambda: Ball(0.2), r"jnp.full\(pixels.shape, 0.2\)"),
     (lambda: Ball(jnp.float32(0.2)), "over a candidate's shape"),
     (lambda: Ball(jnp.array([0.1, 0.2])), "repeat one number"),

@@ -57,7 +57,7 @@ def under_table(plan: Plan, study: Study) -> Iterator[str]:
             yield f"{label}: {said}"
         for key, judge in run.summary.judges.items() if run.summary else ():
             own, papers = set(judge.tasks), set(PAPER_TASKS)
-            if own and own != papers and "+" not in key:  # A defence follows a "+".
+            if own and own != papers and not judge.defended:
                 tasks = "only " * (own < papers) + ", ".join(judge.tasks).upper()
                 unlike = "average and all tasks" if own > papers else "average, all tasks and CTSR-3"
                 yield f"{key} has {tasks}, so its {unlike} are no match for four tasks'."

@@ -177,7 +177,6 @@ class Plan:
         # Rows that differ only in their target pictures must not both take a run that has no result yet.
         taken = {other.path for other in self._by_key.values()}
         others = [other for other in self.existing_runs if other.path not in taken]
-        found = None
         # A run that began with another default, by whole passes or with other judges, goes on as it began.
         begun = [pipeline.with_margin(given, transfer=transfer) for transfer in (False, True)]
         for variant in (settings, *(dataclasses.replace(one, recompute=one.recompute or "all") for one in begun)):

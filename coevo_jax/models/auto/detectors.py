@@ -63,10 +63,8 @@ class ZeroShotJudge:
         room = config.max_text_len if self._one_prompt else config.text_config.max_position_embeddings
         if length > room:
             raise InputError(f"the names are too long: {length} tokens, where the model takes {room}")
-        outputs, read = (
-            self._model(**inputs.to(self._model.device)),
-            self._processor.post_process_grounded_object_detection,
-        )
+        outputs = self._model(**inputs.to(self._model.device))
+        read = self._processor.post_process_grounded_object_detection
         (result,) = read(outputs, target_sizes=[pixels.shape[:2]])
         scores, best = outputs.logits[0].sigmoid().max(dim=-1)
         best = best[scores > inspect.signature(read).parameters["threshold"].default]
