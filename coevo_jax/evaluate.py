@@ -24,7 +24,7 @@ class Arguments:
     revision: str | None = None
     """The judge's branch, tag or commit on the hub."""
     defence: Annotated[cli.Repeated, cli.repeated("SPEC")] = ()
-    """Also judge after each of these: jpeg:75, blur:1.5, rescale:0.5."""
+    """Also judge after each of these, as for run. Nothing is searched, so this shows only which images survive."""
     images: Path | None = None
     """In place of RUN: a folder of changed images, each named after its sample or its original."""
     dataset: Path | None = None

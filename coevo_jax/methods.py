@@ -1,23 +1,34 @@
 """Each named method, as a choice of loss, step rule, operator and region around the one loop."""
 
 import dataclasses
-import hashlib
-import importlib
-import pkgutil
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
+from coevo_jax import defences
 from coevo_jax.errors import InputError
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Alignment, Craft, Joint, Lora, Loss, MatchCaption, MatchPicture, MixNames, TaskLoss
 from coevo_jax.objectives.passes import Cost
-from coevo_jax.search import De, LevelStep, Operator, Pso, Rcga, SignStep, Strategy, TextEvolution, checks
+from coevo_jax.search import (
+    AdaptiveStep,
+    AutoStep,
+    Constraint,
+    De,
+    LevelStep,
+    Operator,
+    Pso,
+    Rcga,
+    SignStep,
+    Square,
+    Strategy,
+    TextEvolution,
+    checks,
+)
 from coevo_jax.settings import Recompute, Settings
+from coevo_jax.support import own_code
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,12 +61,14 @@ class Method:
 
     Attributes:
         encoder: Makes an encoder to search in place of `--model`, which then only judges.
+        constraint: Makes a narrower feasible set from the run's own and the region's clean pixels, in [0, 1].
     """
 
     loss: Loss = Alignment()  # noqa: RUF009
     strategy: Strategy = Strategy()  # noqa: RUF009
     region: Literal["box", "whole"] = "box"
     encoder: Callable[[], OwnEncoder] | None = None
+    constraint: Callable[[Constraint, jax.Array], Constraint] | None = None
 
     def replace(self, **parts: Any) -> "Method":
         """This method with other fields, its own or its strategy's: `replace(operator=De(), region="whole")`."""
@@ -97,11 +110,13 @@ class Method:
         """What `--recompute` comes to for this method.
 
         `auto` takes whole passes for a search that stops on success, which needs too few to gain from local ones, and
-        under --passes, where each local pass would take the place of a whole one.
+        under --passes, where each local pass would take the place of a whole one. A search that goes by its own earlier
+        measurements always does, since a refresh would shift those.
         """
         mode = settings.recompute or ("all" if settings.protocol == "crossvlad" else "auto")
         gains_nothing = mode == "auto" and (self.needs.stop_on_success or settings.passes)
-        return "all" if self.region == "whole" or self.encoder or gains_nothing else mode
+        remembers = isinstance(self.strategy.step, AdaptiveStep | None)
+        return "all" if self.region == "whole" or self.encoder or gains_nothing or remembers else mode
 
 
 def _coevo(settings: Settings) -> Method:
@@ -127,6 +142,16 @@ def _joint(settings: Settings) -> Method:
     return method.replace(step=LevelStep(method.replace(region=settings.region or "box").steps(settings)))
 
 
+def _square(settings: Settings) -> Method:
+    if settings.passes is None and settings.steps == Settings.steps:
+        raise InputError(
+            f"square needs thousands of passes, and the default of {Settings.steps} steps would make any model look "
+            "safe: give --passes. Its paper allows 10000"
+        )
+    method = Method(Joint(), Strategy(population=1, step=None, operator=Square(1)))
+    return method.replace(operator=Square(method.steps(settings)))
+
+
 METHODS: dict[str, Callable[[Settings], Method]] = {
     "coevo": _coevo,
     "pgd": lambda s: _alone(s, Alignment(s.negative_weight, None), "whole", momentum=0.0),
@@ -147,9 +172,9 @@ METHODS: dict[str, Callable[[Settings], Method]] = {
     "tlm-rc": lambda s: _alone(s, TaskLoss("rc"), "whole"),
     "tlm-ol": lambda s: _alone(s, TaskLoss("ol"), "whole"),
     "joint": _joint,
+    "apgd": lambda s: Method(Joint(), Strategy(population=1, step=AutoStep(), operator=None)),
+    "square": _square,
 }
-
-_IMPORTED: dict[str, str | None] = {}  # The digest of each user's file when it was last read.
 
 
 def build(settings: Settings) -> Method:
@@ -173,7 +198,19 @@ def build(settings: Settings) -> Method:
         raise InputError(
             f"--smallest-epsilon needs a method that knows when it has succeeded, such as joint, not {name}"
         )
+    if settings.goal != "target" and not method.loss.any_goal:
+        raise InputError(f"--goal {settings.goal} needs a method that does without a target, such as joint, not {name}")
+    if settings.norm == "l2" and (isinstance(method.strategy.step, SignStep) or isinstance(operator, Square)):
+        raise InputError(f"--norm l2 needs a method whose steps suit a length, such as joint or apgd, not {name}")
     return method.replace(region=settings.region or method.region)
+
+
+def through(settings: Settings, defence: str | None) -> Settings:
+    """The settings of the search through a defence. That spreads a change beyond the box, so its passes are whole."""
+    if defence is None:
+        return settings
+    passes = settings.passes and max(settings.passes // (defences.draws(defence) or 1), 1)
+    return dataclasses.replace(settings, recompute="all", passes=passes)
 
 
 def unused(settings: Settings, method: Method) -> list[str]:
@@ -232,27 +269,13 @@ def _builds(method: Method, settings: Settings) -> bool:
 
 def code_digest(name: str) -> str | None:
     """A digest of the file of a user's method, which `build` has imported. None for ours."""
-    if name in METHODS:
-        return None
-    return hashlib.sha256(Path(str(sys.modules[name.partition(":")[0]].__file__)).read_bytes()).hexdigest()
+    return None if name in METHODS else own_code.digest(name)
 
 
 def _own(settings: Settings) -> Method:
     """NAME is a `Method`, or a function from the settings to one."""
-    name, module = settings.method, settings.method.partition(":")[0]
-    if module == "__main__" or module.endswith(".py") or "/" in module:
-        raise InputError(
-            f"--method {name}: MODULE is what follows `import`, for a file of its own in the working folder or on "
-            "PYTHONPATH. For NAME in mine.py, write mine:NAME"
-        )
-    try:
-        importlib.invalidate_caches()
-        imported = importlib.import_module(module)
-        # The search's process reads the file afresh, so a notebook must not go on with an earlier version.
-        if _IMPORTED.setdefault(module, digest := code_digest(name)) != digest:
-            importlib.reload(imported)
-            _IMPORTED[module] = digest
-        found = pkgutil.resolve_name(name)
+    with own_code.blamed(f"--method {settings.method}"):
+        found = own_code.load(settings.method)
         method = found(settings) if callable(found) else found
         if not isinstance(method, Method):
             raise checks.PartError(f"it must be a Method or a function that returns one, not {checks.name_of(method)}")
@@ -265,6 +288,4 @@ def _own(settings: Settings) -> Method:
             raise checks.PartError("its encoder must be a function that returns the OwnEncoder, not the encoder itself")
         if method.region not in ("box", "whole"):
             raise checks.PartError(f"its region must be 'box' or 'whole', not {method.region!r}")
-    except Exception as error:  # The user's code may raise anything.
-        raise InputError(f"--method {name}: {checks.explained(error)}") from error
     return method

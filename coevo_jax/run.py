@@ -28,7 +28,7 @@ class RunOptions:
     source: str | None = None
     """What the object is."""
     target: str | None = None
-    """What the model should report instead."""
+    """What the model should report instead. It is not read under --goal other or vanish."""
     dataset: Path | None = None
     """In place of --image: a CrossVLAD folder or a CSV file."""
     limit: int | None = None
@@ -38,7 +38,8 @@ class RunOptions:
     judge: Annotated[cli.Repeated, cli.repeated("NAME")] = ()
     """The models that judge, or none. The default is the searched one."""
     defence: Annotated[cli.Repeated, cli.repeated("SPEC")] = ()
-    """Also judge after each of these: jpeg:75, blur:1.5, rescale:0.5."""
+    """Also search through each of these, and judge behind it: jpeg:75, blur:1.5, rescale:0.5, your own as MODULE:NAME,
+    or a chain such as rescale:0.5+jpeg:75."""
     verbose: bool = False
     """Show what the search and the judges print, as it comes. The run folder's run.log always has it."""
 
@@ -56,19 +57,21 @@ def command(given: Arguments) -> int:
     settings = given.checked()
     if given.out is None:
         raise InputError("--out is missing: name a folder for the run")
+    target = given.target if settings.goal == "target" else ""
     if given.dataset:
         if (given.image, given.box, given.source, given.target) != (None,) * 4:
             raise InputError(
                 "--dataset has its own images, boxes and names: drop --image, --box, --source and --target"
             )
-        dataset = read_dataset(given.dataset, given.limit)
-    elif given.image is None or given.box is None or given.source is None or given.target is None:
-        missing = [f"--{name}" for name in ("image", "box", "source", "target") if getattr(given, name) is None]
+        dataset = read_dataset(given.dataset, given.limit, settings.goal)
+    elif given.image is None or given.box is None or given.source is None or target is None:
+        needed = {"--image": given.image, "--box": given.box, "--source": given.source, "--target": target}
+        missing = [name for name, value in needed.items() if value is None]
         raise InputError(f"one photograph needs --image, --box, --source and --target; missing: {', '.join(missing)}")
     elif given.limit is not None:
         raise InputError("--limit goes with --dataset")
     else:
-        dataset, _ = pipeline.one_image(given.image, given.box, given.source, given.target, given.out)
+        dataset, _ = pipeline.one_image(given.image, given.box, given.source, target, given.out, settings.goal)
     hosts = Hosts(hosts=given.hosts, host=given.host, coordinator=given.coordinator)
     judges, defences = sum(given.judge, ()), sum(given.defence, ())
     defaults = vars(Settings()) | (demo.SETTINGS if given.image == demo.PHOTOGRAPH else {})

@@ -13,6 +13,8 @@ from coevo_jax.errors import InputError
 
 Fraction = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
 Recompute = Literal["auto", "box", "all"]
+GoalName = Literal["target", "other", "vanish"]
+MAX_LENGTH = 1000.0  # Of an L2 budget.
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
 MAX_MARGIN = 1000.0  # No search gets this far past success, so it spends all its steps.
 
@@ -32,7 +34,12 @@ class Settings:
     """The model's branch, tag or commit on the hub."""
     method: str = "coevo"
     """coevo, the paper's; joint, the strongest; pgd, pgd-box, text-ec, image-ec, coevo-nobox, coevo-de, coevo-pso,
-    coevo-lora, craft, mf-it, mf-ii, mix-attack, attack-bard, tlm-ic, tlm-od, tlm-rc, tlm-ol; or MODULE:NAME."""
+    coevo-lora, craft, mf-it, mf-ii, mix-attack, attack-bard, tlm-ic, tlm-od, tlm-rc, tlm-ol;
+    apgd; square, which takes no gradient; or MODULE:NAME."""
+    goal: GoalName = "target"
+    """For joint, apgd and square: the model is to report the target, any other name, or no object at all."""
+    norm: Literal["linf", "l2"] = "linf"
+    """For joint and apgd: --epsilon bounds each pixel's change, or the length of the whole change."""
     protocol: Literal["pixels", "crossvlad"] = "pixels"
     """pixels changes the original's own pixels. crossvlad does what the benchmark's code does, which gives the same
     --epsilon about a quarter of the grey levels."""
@@ -40,7 +47,8 @@ class Settings:
     """What may change. The default is the method's own."""
     epsilon: Fraction = "32/255"
     """The budget. Under --protocol pixels, 32/255 is 32 grey levels. Under crossvlad it bounds the normalised input,
-    and 32/255 is about 7 grey levels on Florence-2. The paper gives 32/255 without a unit."""
+    and 32/255 is about 7 grey levels on Florence-2. The paper gives 32/255 without a unit. Under --norm l2 it is a
+    length with pixels in [0, 1], such as 2, and has no default."""
     step_size: Annotated[float | str | None, tyro.conf.arg(metavar="FRACTION")] = None
     """The first step, alpha. The default is epsilon / 4."""
     steps: int = _within(1, MAX_STEPS, default=100)
@@ -48,7 +56,7 @@ class Settings:
     passes: int | None = _within(1, 10**9, default=None)
     """In place of --steps: the most forward and backward runs of the model that a sample may take at one budget."""
     smallest_epsilon: bool = False
-    """Find each sample's smallest budget in whole grey levels, up to --epsilon. It needs --method joint."""
+    """Find each sample's smallest budget, up to --epsilon. It needs --method joint."""
     margin: float | None = _within(0.0, MAX_MARGIN, default=None)
     """For joint: how many logits past success a search goes before it stops. The default is 0. If another model is
     named as a judge it is 1000, which spends all the steps, since images that barely succeed transfer less."""
@@ -102,13 +110,17 @@ class Settings:
     def checked(self) -> "Settings":
         """Plain settings with the budget and the step as numbers, or an InputError that names the wrong one."""
         values = {field.name: _checked(field, getattr(self, field.name)) for field in dataclasses.fields(Settings)}
-        epsilon = values["epsilon"] = _fraction("epsilon", self.epsilon)
+        l2 = values["norm"] == "l2"
+        if l2 and self.protocol != "pixels":
+            raise InputError("--norm l2 needs --protocol pixels")
+        epsilon = values["epsilon"] = _length(self.epsilon) if l2 else _fraction("epsilon", self.epsilon)
         if self.protocol == "pixels" and epsilon > 0 and grey_levels(epsilon) == 0:
             raise InputError(
                 f"--epsilon {self.epsilon} is {epsilon * 255:.2g} of a grey level and can change no byte of the "
                 "saved image: give 1/255 or more, or 0"
             )
-        step = values["step_size"] = epsilon / 4 if self.step_size is None else _fraction("step-size", self.step_size)
+        step = min(epsilon, 1) / 4 if self.step_size is None else _fraction("step-size", self.step_size)
+        values["step_size"] = step
         if epsilon > 0 and step == 0:
             raise InputError("--step-size must be above 0")
         if self.smallest_epsilon and self.protocol != "pixels":
@@ -148,6 +160,19 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         kind = "a number" if field.type in (float, float | None) else "a whole number"
         wanted = f"{kind} from {field.metadata['ge']:,} to {field.metadata['le']:,}"
     raise InputError(f"{option(field.name)} must be {wanted}, not {value!r}")
+
+
+def _length(given: float | str) -> float:
+    """An L2 budget. One such as 8/255 is meant for each pixel, and would leave the whole image next to nothing."""
+    try:
+        if 0 <= float(given) <= MAX_LENGTH:
+            return float(given)
+    except ValueError:
+        pass
+    raise InputError(
+        "--norm l2 needs an --epsilon of its own: the length of the whole change with pixels in [0, 1], as a decimal "
+        f"from 0 to {MAX_LENGTH:g} such as 2, not {given}"
+    )
 
 
 def _fraction(name: str, given: float | str) -> float:

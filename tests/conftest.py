@@ -31,13 +31,15 @@ def executor(tiny_owlvit):
     import jax
 
     from coevo_jax import Settings, load_model
+    from coevo_jax.methods import through
     from tests.searches import Executor
 
     loaded = {precision: load_model(tiny_owlvit, precision=precision) for precision in ("float32", "bfloat16")}
 
-    def make(precision="float32", samples=1, **settings):
+    def make(precision="float32", samples=1, defence=None, **settings):
         checked, exact = Settings(**{"steps": 6, "recompute": "all"} | settings).checked(), loaded["float32"][0]
-        return Executor(*loaded[precision], checked, jax.devices()[:1], exact=exact, samples=samples)
+        options = {"exact": exact, "samples": samples, "defence": defence}
+        return Executor(*loaded[precision], through(checked, defence), jax.devices()[:1], **options)
 
     return make
 

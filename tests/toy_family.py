@@ -23,6 +23,7 @@ CHOICE = Task(
     title="Pick one",
     questions=("choice",),
     strict=lambda subject, answer: answer.text == "the second",
+    names_source=lambda subject, answer: answer.text == "the first",
     describe=describe_text,
 )
 FAMILY = Family(

@@ -14,6 +14,7 @@ from coevo_jax.data.reading import field_name, read_json
 from coevo_jax.data.samples import Dataset, Rejected, Sample, absolute, make_sample, sample_id, shown
 from coevo_jax.data.units import BOXES_CHECKED, BoxOnImage, check_units
 from coevo_jax.errors import InputError
+from coevo_jax.settings import GoalName
 
 MAX_LABEL_BYTES = 4_000_000
 _BOX = ("x", "y", "width", "height")
@@ -41,14 +42,19 @@ class _Label(BaseModel):
     image_height: float | None = None
 
 
-_LABEL = TypeAdapter(_Label)
+class _UntargetedLabel(_Label):
+    target_object_category: Any = ""
 
 
-def read_dataset(path: Path | str, limit: int | None = None) -> Dataset:
+_LABEL, _UNTARGETED_LABEL = TypeAdapter(_Label), TypeAdapter[_Label](_UntargetedLabel)
+
+
+def read_dataset(path: Path | str, limit: int | None = None, goal: GoalName = "target") -> Dataset:
     """The samples of a folder (`images/`, `labels/`) or a CSV file, up to `limit`, and the entries rejected on the way.
 
     An entry's id depends only on it and on those before it, so a limit or added rows change no id.
     The units are checked on the set's first boxes whatever the limit, so that a small limit hides no wrong ones.
+    Targets are read only if they are the `goal`.
     """
     if limit is not None and limit < 1:
         raise InputError(f"--limit must be 1 or more, not {limit}")
@@ -56,7 +62,7 @@ def read_dataset(path: Path | str, limit: int | None = None) -> Dataset:
     rejected: list[Rejected] = []
     place = absolute(path)
     read = _folder_entries if os.path.isdir(place) else _table_entries  # noqa: PTH112
-    entries, ahead = itertools.tee(read(place))
+    entries, ahead = itertools.tee(read(place, goal))
     check_units(_first_boxes(ahead), str(path))
     for entry in entries:
         if isinstance(entry, Rejected):
@@ -121,7 +127,7 @@ def _rejected(id: str, reason: str) -> Rejected:
     return Rejected(id=id, reason="".join(c if c.isprintable() else repr(c)[1:-1] for c in reason))
 
 
-def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
+def _folder_entries(folder: Path, goal: GoalName) -> Iterator[Sample | Rejected]:
     labels = sorted(name for name in _visible(folder, "labels") if name.lower().endswith(".json"))
     images = _visible(folder, "images")
     images_by_case = {name.casefold(): name for name in sorted(images)}
@@ -139,7 +145,7 @@ def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
     for name in labels:
         path = folder / "labels" / name
         try:
-            label = read_json(path, _LABEL, MAX_LABEL_BYTES, _rename_keys)
+            label = read_json(path, _LABEL if goal == "target" else _UNTARGETED_LABEL, MAX_LABEL_BYTES, _rename_keys)
         except InputError as error:
             yield _rejected(ids.claim(sample_id(name)), str(error))
             continue
@@ -147,16 +153,16 @@ def _folder_entries(folder: Path) -> Iterator[Sample | Rejected]:
         expected = label.image_id if label.image_id.lower().endswith(SUFFIXES) else f"{label.image_id}.jpg"
         id = ids.claim(crossvlad_id(sample_id(image or expected)))
         try:
-            yield _label_sample(id, label, folder / "images", image)
+            yield _label_sample(id, label, folder / "images", image, goal)
         except InputError as error:
             yield _rejected(id, f"{path}: {error}")
 
 
-def _label_sample(id: str, label: _Label, images: Path, image: str | None) -> Sample:
+def _label_sample(id: str, label: _Label, images: Path, image: str | None, goal: GoalName) -> Sample:
     if image is None:
         raise InputError(f"{images} has no image {shown(crossvlad_id(label.image_id) + '.jpg')}")
     source, target = label.source_object_category, label.target_object_category
-    sample = make_sample(id, images / image, label.source_object_boxes[0], source, target, label.caption_label)
+    sample = make_sample(id, images / image, label.source_object_boxes[0], source, target, label.caption_label, goal)
     _check_stated_size(sample.image, label.image_width, label.image_height)
     return sample
 
@@ -174,24 +180,26 @@ def _rename_keys(label: dict[str, Any]) -> dict[str, Any]:
     return {field_name(key): value for key, value in label.items()}
 
 
-def _table_entries(path: Path) -> Iterator[Sample | Rejected]:
-    table = CsvFile(path, ("image", *_BOX, "source", "target"), optional=("target_caption", *_SIZE), numeric=_BOX)
+def _table_entries(path: Path, goal: GoalName) -> Iterator[Sample | Rejected]:
+    names = ("source", "target") if goal == "target" else ("source",)
+    table = CsvFile(path, ("image", *_BOX, *names), optional=("target_caption", *_SIZE), numeric=_BOX)
     ids = UniqueIds()
     for row in table.rows():
         image = row.cells.get("image", "").replace("\\", "/")
         id = ids.claim(sample_id(image) if image else f"line-{row.line}")
         try:
-            yield _row_sample(id, table, row, path.parent, image)
+            yield _row_sample(id, table, row, path.parent, image, goal)
         except InputError as error:
             yield _rejected(id, f"{path} {row.where}: {error}")
 
 
-def _row_sample(id: str, table: CsvFile, row: CsvRow, folder: Path, image: str) -> Sample:
+def _row_sample(id: str, table: CsvFile, row: CsvRow, folder: Path, image: str, goal: GoalName) -> Sample:
     if row.fault or not image:
         raise InputError(row.fault or "image is empty")
     box = [table.number(row, column) for column in _BOX]
     place = image if image.startswith("~/") else folder / image
-    sample = make_sample(id, place, box, row.cells["source"], row.cells["target"], row.cells.get("target_caption"))
+    source, target, caption = (row.cells.get(name, "") for name in ("source", "target", "target_caption"))
+    sample = make_sample(id, place, box, source, target, caption, goal)
     if not os.path.isfile(sample.image):  # noqa: PTH113  (pathlib raises for a name that is too long)
         raise InputError(f"there is no image file {shown(image)} (paths count from {folder})")
     _check_stated_size(sample.image, *(table.number(row, name) if row.cells.get(name) else None for name in _SIZE))

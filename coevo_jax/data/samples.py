@@ -11,6 +11,8 @@ from typing import NamedTuple
 from pydantic import BaseModel, Field
 
 from coevo_jax.errors import InputError
+from coevo_jax.settings import GoalName
+from coevo_jax.tasks.answers import Question
 from coevo_jax.tasks.names import same_thing
 
 MAX_NAME = 60
@@ -47,7 +49,10 @@ class Box(NamedTuple):
 
 
 class Sample(BaseModel, frozen=True):
-    """`id` names the sample's files in a run folder; `image` and `target_image` are absolute paths."""
+    """`id` names the sample's files in a run folder; `image` and `target_image` are absolute paths.
+
+    `target` is empty unless it is the `goal`.
+    """
 
     id: str
     image: Path
@@ -56,6 +61,13 @@ class Sample(BaseModel, frozen=True):
     target: str
     target_caption: str | None = None
     target_image: Path | None = None
+    goal: GoalName = "target"
+
+    def question(self, width: int, height: int) -> Question:
+        """What a judge is asked about an original of this size. Without a target, the source stands in for it."""
+        return Question(
+            source=self.source, target=self.target or self.source, region=self.region, width=width, height=height
+        )
 
     @property
     def region(self) -> tuple[float, float, float, float]:
@@ -86,11 +98,20 @@ class Dataset(BaseModel, frozen=True):
 
 
 def make_sample(
-    id: str, image: Path | str, box: Iterable[float], source: str, target: str, target_caption: str | None = None
+    id: str,
+    image: Path | str,
+    box: Iterable[float],
+    source: str,
+    target: str,
+    target_caption: str | None = None,
+    goal: GoalName = "target",
 ) -> Sample:
     """A sample that has passed every check that needs no pixels. `check_box` is the one that remains."""
     if id != _safe(id, _ID_BYTES):
         raise InputError(f"the id {shown(id)} cannot be a file name on every system: use {_safe(id, _ID_BYTES)!r}")
+    if goal != "target":
+        source = _clean_name("source name", source)
+        return Sample(id=id, image=absolute(image), box=_make_box(box), source=source, target="", goal=goal)
     source, target = clean_names(source, target)
     caption = _clean_text("target caption", target_caption or "", MAX_CAPTION) or None
     return Sample(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from coevo_jax import defences
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, programs
 from coevo_jax.engine.problem import cell_weights, make_local, make_problem
 from coevo_jax.engine.programs import SearchInputs
-from coevo_jax.engine.protocols import PROTOCOLS, Edges, Frame
+from coevo_jax.engine.protocols import Edges, Frame, make_protocol
 from coevo_jax.errors import InputError
 from coevo_jax.methods import Method
 from coevo_jax.models.encoder import Encoder
@@ -25,7 +27,7 @@ from coevo_jax.objectives import Scene
 from coevo_jax.objectives.passes import CHECK
 from coevo_jax.search import Batching, checks
 from coevo_jax.search.rounds import Rounds
-from coevo_jax.settings import Settings
+from coevo_jax.settings import MAX_MARGIN, Settings
 
 _LARGEST_BATCH = 8
 
@@ -37,7 +39,7 @@ class PreparedSample:
     Attributes:
         clean_fitness: None where the search's first pass is of the clean image anyway.
         fitness_of: Measures bytes, preprocessed as the model's own processor does it, in one pass.
-        passes: Those spent so far.
+        passes: Those spent so far. A random defence was drawn once for each.
         share: Of the tokens that its passes compute.
         local: The same sample for local passes, if it starts with those.
         why_whole: Why it does not, although the settings allow them.
@@ -79,11 +81,15 @@ class Executor:
     Args:
         exact: The float32 port, for a method that needs its checks in float32 when `model` is not that.
         samples: How many it is likely to get, for a method whose samples share a batch.
+        defence: The one to search through. The settings and the method must be those of `methods.through`.
 
     Attributes:
         chunk: Candidates that a device evaluates at once: as in the settings, or 1 until `choose_chunk`.
         memory: The bytes that a program may need on each device.
         length: Turns of whole passes in one call. A CPU reports after each, while an accelerator would idle for that.
+        draws: How often each pass is taken, under a random defence.
+        margin: The fitness at which a search that stops on success does so. Some draws of a random defence say little
+            about the judge's, so by default its search spends all its steps.
     """
 
     def __init__(
@@ -96,9 +102,13 @@ class Executor:
         *,
         exact: Encoder | None = None,
         samples: int = 1,
+        defence: str | None = None,
     ) -> None:
         self.settings, self.method, self.tokenizer = settings, method, tokenizer
-        self.protocol = PROTOCOLS[settings.protocol](float(settings.epsilon), model.std)
+        self.protocol = make_protocol(settings, model.std)
+        self.defence, self.draws = defence, defences.draws(defence) or 1
+        spends_all = defences.draws(defence) and not settings.smallest_epsilon
+        self.margin = float(np.float32(settings.margin or (MAX_MARGIN if spends_all else 0)))
         self.steps = method.steps(settings) if settings.epsilon else 0
         self.mesh = Mesh(np.array(group), ("population",))
         self.device = self.mesh.local_devices[0]
@@ -120,36 +130,40 @@ class Executor:
         frame = self.protocol.frame(original, sample.box, model.size, model.grid)
         edges = frame.edges if self.method.region == "box" else (0, 0, frame.image.shape[1], frame.image.shape[0])
         passes = 0
+        bits = programs.sample_keys(self.settings.seed, sample.id)
+        seeds = np.random.default_rng(bits[3])
 
-        def model_input(image: np.ndarray) -> np.ndarray:
-            """Each call is followed by a pass, and so counts one."""
-            nonlocal passes
-            passes += CHECK
-            return model.preprocessor.exact(image, model.size)
+        def model_input(image: np.ndarray, defence: str | None = self.defence) -> np.ndarray:
+            seen = defences.apply(defence, image, int(seeds.integers(2**32))) if defence else image
+            return model.preprocessor.exact(seen, model.size)
 
         def picture_vector(path: Path) -> np.ndarray:
-            return np.asarray(programs.mean_token(model, model_input(load_image(path))))
+            nonlocal passes
+            passes += CHECK
+            return np.asarray(programs.mean_token(model, model_input(load_image(path), None)))
 
         def generate(prompt: list[int]) -> str:
+            nonlocal passes
+            passes += CHECK
             return self.exact.generate(self.tokenizer, model_input(frame.image), prompt)
 
         height, width, _ = original.shape
         tools = self.tokenizer, self._text_vector, picture_vector, generate
         goal = loss.describe(Scene(sample, width, height, model.family, model.grid**2, *tools))
         checks.arrays(loss.describe, "the goal", goal)
-        bits = programs.sample_keys(self.settings.seed, sample.id)
         shared = (self.exact, loss, bits, goal, cell_weights(frame, model.grid))
         clean_fitness = None
         if needs.clean_pass:
-            clean = model_input(frame.image)
+            clean, passes = model_input(frame.image), passes + CHECK
             goal, fitness = jax.device_get(programs.inspect(*shared, clean, programs.blank_goal(*shared, clean), True))
             clean_fitness = float(fitness)
 
         def fitness_of(image: np.ndarray) -> float:
-            return float(programs.inspect(*shared, model.preprocessor.exact(image, model.size), goal, False)[1])
+            drawn = (programs.inspect(*shared, model_input(image), goal, False)[1] for _ in range(self.draws))
+            return statistics.fmean(map(float, drawn))
 
-        problem = make_problem(frame, edges, self.protocol, model, self.method)
-        enough = np.float32(0) if needs.skip_last_gradient else None
+        problem = make_problem(frame, edges, self.protocol, model, self.method, self.defence, self.draws)
+        enough = np.float32(0) if needs.skip_last_gradient and self.draws == 1 else None
         inputs = self.place(SearchInputs(problem, loss, goal, self.method.strategy, bits, np.int32(self.steps), enough))
         blank = programs.blank_state(model, inputs)
         return self._with_local(PreparedSample(frame, edges, inputs, blank, clean_fitness, fitness_of, passes))

@@ -1,19 +1,44 @@
 """One sample as arrays of a few fixed shapes, so that photographs of many sizes share a compiled program."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt8
 
+from coevo_jax.engine.defended import Defended
 from coevo_jax.engine.geometry import active_cells, bucket, cell_bucket, touched_cells
 from coevo_jax.engine.protocols import Edges, Frame, Pixels
 from coevo_jax.methods import Method
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.local import Area
-from coevo_jax.models.preprocessing import Preprocessor, Region
-from coevo_jax.search import Bounds, pytree, static
+from coevo_jax.models.preprocessing import Preprocessor, Region, straight_through
+from coevo_jax.search import Ball, BoundedBall, Bounds, Constraint, checks, pytree, static
+
+
+@pytree
+class _Narrowed:
+    """A method's own feasible set, held within the run's."""
+
+    radius: Array
+    own: Constraint
+    run: Constraint
+
+    def project(self, candidates: Array) -> Array:
+        projected = self.own.project(candidates)
+        checks.same_arrays(self.own.project, "the candidates", projected, candidates)
+        return self.run.project(projected)
+
+
+@pytree
+class _NarrowedBall(_Narrowed, Ball):
+    """The same where the steps are to follow the gradient, not its sign."""
 
 
 @pytree
@@ -26,9 +51,11 @@ class Problem:
         cells, weights: The cells to compute, and each one's share of the pooled feature; padding has none.
         epsilon: The budget of each channel.
         area: The tokens of local passes, if it is searched by those.
+        narrow: The method's `constraint`.
+        draws: Those of a random defence that each measurement averages over.
     """
 
-    preprocessor: Preprocessor
+    preprocessor: Preprocessor | Defended
     patch: UInt8[ArrayLike, "height width 3"]
     extent: Int[np.ndarray, "2"]
     cells: Int[np.ndarray, " cells"]
@@ -36,12 +63,34 @@ class Problem:
     epsilon: Float[ArrayLike, "3"]
     stays_in_range: bool = static()
     area: Area | None = None
+    norm: str = static(default="linf")
+    narrow: Callable[[Constraint, Array], Constraint] | None = static(default=None)
+    draws: int = static(default=1)
 
-    def bounds(self) -> Bounds:
+    def bounds(self) -> Constraint:
         """The feasible perturbations."""
+        budget = self._budget()
+        if self.narrow is None:
+            return budget
+        own = self.narrow(budget, jnp.asarray(self.patch, jnp.float32) / 255)
+        checks.instance("what Method.constraint gives", own, Constraint, "a Constraint, with radius and project")
+        checks.same_arrays(self.narrow, "the radius", own.radius, budget.radius)
+        kind = _NarrowedBall if self.norm == "l2" else _Narrowed
+        return kind(jnp.minimum(own.radius, budget.radius), own, budget)
+
+    def as_saved(self, delta: Array) -> Array:
+        """Under L2, rounding to bytes could leave the budget, so it is done here. The gradient passes unchanged."""
+        if self.norm != "l2":
+            return delta
+        return straight_through(self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255), delta)
+
+    def _budget(self) -> Any:
         patch = jnp.asarray(self.patch, jnp.float32) / 255
         row, column, _ = jnp.indices(patch.shape, sparse=True)
-        bounds = Bounds.around(patch, self.epsilon, (row < self.extent[0]) & (column < self.extent[1]))
+        mask = (row < self.extent[0]) & (column < self.extent[1])
+        if self.norm == "l2":
+            return BoundedBall(jnp.broadcast_to(jnp.multiply(self.epsilon, mask), patch.shape), -patch, 1 - patch)
+        bounds = Bounds.around(patch, self.epsilon, mask)
         return bounds if self.stays_in_range else Bounds(bounds.radius, -bounds.radius, bounds.radius)
 
 
@@ -52,22 +101,38 @@ def cell_weights(frame: Frame, grid: int) -> np.ndarray:
     return weights
 
 
-def make_problem(frame: Frame, edges: Edges, protocol: Pixels, model: Encoder, method: Method) -> Problem:
+def make_problem(
+    frame: Frame,
+    edges: Edges,
+    protocol: Pixels,
+    model: Encoder,
+    method: Method,
+    defence: str | None = None,
+    draws: int = 1,
+) -> Problem:
     """The problem of changing the pixels within `edges`."""
     left, top, right, bottom = edges
-    below, beside = (bucket(length, model.size) - length for length in (bottom - top, right - left))
+    extent = bottom - top, right - left
+    covered = frame.image.shape[:2] if defence else extent
+    below, beside = (bucket(length, model.size) - own for length, own in zip(covered, extent, strict=True))
     region = Region(frame.image, edges, (below, beside), protocol.stays_in_range)
+    preprocessor = functools.partial(
+        model.preprocessor.of, size=model.size, rounded=bool(defence) or method.needs.rounded_candidates
+    )
     weights = cell_weights(frame, model.grid)
     count = cell_bucket(len(frame.cells), model.grid) if method.loss.box_only else model.grid**2
     cells = np.sort(np.argsort(-weights, stable=True)[:count]).astype(np.int32)
     return Problem(
-        preprocessor=model.preprocessor.of(region, model.size, rounded=method.needs.rounded_candidates),
+        preprocessor=Defended.of(defence, region, preprocessor) if defence else preprocessor(region),
         patch=np.pad(frame.image[top:bottom, left:right], ((0, below), (0, beside), (0, 0))),
-        extent=np.array([bottom - top, right - left], np.int32),
+        extent=np.array(extent, np.int32),
         cells=cells,
         weights=weights[cells],
         epsilon=(protocol.levels / 255).astype(np.float32),
         stays_in_range=protocol.stays_in_range,
+        norm=protocol.norm,
+        narrow=method.constraint,
+        draws=draws,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -19,6 +20,7 @@ from coevo_jax.engine.problem import Problem
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.goal import View
 from coevo_jax.models.local import Scope
+from coevo_jax.models.preprocessing import straight_through
 from coevo_jax.objectives.base import Look, Loss
 from coevo_jax.search import Batching, Objective, State, Strategy, advance, checks, initial_state, pytree, rounds, take
 from coevo_jax.search.rounds import Rounds
@@ -51,7 +53,7 @@ class OnSample(Objective):
     """A method's loss as a function of the perturbation: preprocess, encode and compare.
 
     Its state is the loss's own, and the number of the generation, from which the preprocessor gets its key. With a
-    `store`, its passes are local.
+    `store`, its passes are local. Under a random defence, the loss and the fitness are means over several draws.
     """
 
     model: Encoder
@@ -63,11 +65,25 @@ class OnSample(Objective):
         return checks.floats(init, init(_key(self.inputs.bits[2]), self.model, self.inputs.goal)), jnp.zeros(())
 
     def __call__(self, delta: Array, state: Any) -> tuple[Array, Array]:
-        loss, look = self.inputs.loss, self._look(delta, state[1])
-        return checks.loss_and_fitness(loss, loss.evaluate(look, self.model, self.inputs.goal, state[0]))
+        def drawn(moving: Any, key: Array) -> tuple[Array, Array]:
+            loss, look = self.inputs.loss, self._look(moving[0], key)
+            return checks.loss_and_fitness(loss, loss.evaluate(look, self.model, self.inputs.goal, moving[1]))
+
+        moving, keys = (delta, state[0]), self._keys(state)
+        if len(keys) == 1:
+            return drawn(moving, keys[0])
+        # Each draw takes its backward pass at once, so that only one draw's activations are held.
+        fixed = jax.lax.stop_gradient(moving)
+        results = jax.lax.map(lambda key: jax.value_and_grad(drawn, has_aux=True)(fixed, key), keys)
+        (loss, fitness), gradient = jax.tree.map(lambda values: values.mean(axis=0), results)
+        return straight_through(loss, optax.tree.vdot(gradient, moving)), fitness
 
     def fitness(self, delta: Array, state: Any) -> Array:
-        return _fitness(self.inputs.loss, self._look(delta, state[1])(self.model), self.inputs.goal)
+        def drawn(key: Array) -> Array:
+            return _fitness(self.inputs.loss, self._look(delta, key)(self.model), self.inputs.goal)
+
+        keys = self._keys(state)
+        return drawn(keys[0]) if len(keys) == 1 else jax.lax.map(drawn, keys).mean()
 
     def update(self, state: Any, gradient: Any) -> Any:
         updated = self.inputs.loss.update(state[0], gradient[0])
@@ -76,13 +92,17 @@ class OnSample(Objective):
 
     def refresh(self, delta: Array, state: Any) -> tuple[Array, Objective]:
         scope = Scope(self.inputs.problem.area)
-        view = self._look(delta, state[1], scope)(self.model)
+        view = self._look(delta, self._keys(state)[0], scope)(self.model)
         return _fitness(self.inputs.loss, view, self.inputs.goal), dataclasses.replace(self, store=scope.store)
 
-    def _look(self, delta: Array, generation: Array, filling: Scope | None = None) -> Look:
+    def _keys(self, state: Any) -> Array:
+        key, draws = jax.random.fold_in(_key(self.inputs.bits[3]), state[1].astype(int)), self.inputs.problem.draws
+        return key[None] if draws == 1 else jax.random.split(key, draws)
+
+    def _look(self, delta: Array, key: Array, filling: Scope | None = None) -> Look:
         problem = self.inputs.problem
         cells = jnp.asarray(problem.cells) if len(problem.cells) < self.model.grid**2 else None
-        pixels = problem.preprocessor(delta, jax.random.fold_in(_key(self.inputs.bits[3]), generation.astype(int)))
+        pixels = problem.preprocessor(problem.as_saved(delta), key)
 
         def look(model: Any) -> View:
             if filling is None and self.store is None:
@@ -93,6 +113,9 @@ class OnSample(Objective):
             return View(model, hidden, jnp.asarray(problem.weights))
 
         return look
+
+
+as_saved = jax.jit(Problem.as_saved)
 
 
 @jax.jit

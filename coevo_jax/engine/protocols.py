@@ -1,6 +1,7 @@
-"""The two threat models: what may change, by how much, and how the result becomes bytes."""
+"""The threat models: what may change, by how much, and how the result becomes bytes."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,8 @@ from coevo_jax.data.images import resize
 from coevo_jax.data.samples import Box, pixel_bounds
 from coevo_jax.engine.geometry import covered_cells
 from coevo_jax.errors import InputError, SearchError
-from coevo_jax.settings import grey_levels
+from coevo_jax.objectives.passes import L2_HALVINGS
+from coevo_jax.settings import Settings, grey_levels
 
 Edges = tuple[int, int, int, int]
 
@@ -27,6 +29,7 @@ class Pixels:
     """The change is made on the original's pixels, in whole grey levels."""
 
     stays_in_range = True
+    norm = "linf"
 
     def __init__(self, epsilon: float, std: Sequence[float]) -> None:
         self.levels = np.full(3, float(grey_levels(epsilon)))
@@ -43,6 +46,44 @@ class Pixels:
     def whole_levels(self, change: np.ndarray) -> np.ndarray:
         """A change in grey levels as it is saved."""
         return np.rint(change)
+
+    def allows(self, change: np.ndarray) -> bool:
+        """Whether a change in grey levels is within the budget."""
+        return bool((np.abs(change) <= self.levels + 1e-3).all())
+
+    def size(self, image: np.ndarray, original: np.ndarray) -> float:
+        """The least budget, in grey levels, that allows the image."""
+        return int((np.maximum(image, original) - np.minimum(image, original)).max())
+
+    def between(self, failed: float, held: float) -> "Pixels | None":
+        """The next budget to try, in the search for the smallest. None once that is known."""
+        return Pixels((failed + held) // 2 / 255, ()) if held - failed > 1 else None
+
+
+class Euclidean(Pixels):
+    """`--norm l2`: `levels` bounds the length of the whole change."""
+
+    norm = "l2"
+
+    def __init__(self, epsilon: float, std: Sequence[float]) -> None:
+        self.levels = np.full(3, 255 * epsilon)
+
+    def budget(self) -> str:
+        return f"Budget: an L2 length of {self.levels[0] / 255:g}, with pixels in [0, 1]."
+
+    def allows(self, change: np.ndarray) -> bool:
+        return _length(self.whole_levels(change)) <= float(self.levels[0])
+
+    def size(self, image: np.ndarray, original: np.ndarray) -> float:
+        return _length(np.subtract(image, original, dtype=np.int16))
+
+    def between(self, failed: float, held: float) -> Pixels | None:
+        known = held - failed <= max(0.05 * held, self.levels[0] / 2**L2_HALVINGS)
+        return None if known else Euclidean((failed + held) / 2 / 255, ())
+
+
+def _length(change: np.ndarray) -> float:
+    return math.sqrt(np.einsum("ijk,ijk->", change, change, dtype=np.float64))
 
 
 class Crossvlad(Pixels):
@@ -76,11 +117,17 @@ class Crossvlad(Pixels):
 PROTOCOLS = {"pixels": Pixels, "crossvlad": Crossvlad}
 
 
+def make_protocol(settings: Settings, std: Sequence[float]) -> Pixels:
+    """The one that checked settings name, for a model whose normalisation divides by `std`."""
+    kind = Euclidean if settings.norm == "l2" else PROTOCOLS[settings.protocol]
+    return kind(float(settings.epsilon), std)
+
+
 def apply_change(protocol: Pixels, image: np.ndarray, edges: Edges, delta: np.ndarray) -> np.ndarray:
     """The bytes to save. `delta` is in [0, 1] units, padded to its bucket, and is checked rather than trusted."""
     left, top, right, bottom = edges
     change = delta[: bottom - top, : right - left] * 255
-    if not (np.abs(change) <= protocol.levels + 1e-3).all() or np.count_nonzero(change) != np.count_nonzero(delta):
+    if not protocol.allows(change) or np.count_nonzero(change) != np.count_nonzero(delta):
         raise SearchError("the search left its budget or its region")
     changed = image.copy()
     changed[top:bottom, left:right] = (image[top:bottom, left:right] + protocol.whole_levels(change)).clip(0, 255)

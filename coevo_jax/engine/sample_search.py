@@ -17,7 +17,6 @@ from coevo_jax.engine.watch import Watch
 from coevo_jax.errors import InputError
 from coevo_jax.objectives.passes import CHECK
 from coevo_jax.runs.records import Attempt, Recomputed, SearchLog
-from coevo_jax.search import State
 from coevo_jax.support.child import tell
 
 OnProgress = Callable[[int, float], None]
@@ -42,10 +41,6 @@ def search_sample(
             return (yield from search.run(original))
         except ChunkTooLarge:
             tell(f"{sample.id}: {search.program.chunk} at a time ran out of memory; starting again with fewer")
-
-
-def _levels(image: np.ndarray, original: np.ndarray) -> int:
-    return int((np.maximum(image, original) - np.minimum(image, original)).max())
 
 
 class _SampleSearch:
@@ -73,24 +68,25 @@ class _SampleSearch:
         smallest = None
         if executor.settings.smallest_epsilon and found.fitness > 0:
             # Bisection. Each try starts from the last success, scaled down to the new budget.
-            failed, smallest = 0, _levels(found.image, original)
-            while smallest - failed > 1:
-                levels = (failed + smallest) // 2
-                tried, its_curve = yield from self._attempt(Pixels(levels / 255, ()), found.delta * (levels / smallest))
+            failed, smallest = 0.0, executor.protocol.size(found.image, original)
+            while smaller := executor.protocol.between(failed, smallest):
+                levels = float(smaller.levels[0])
+                tried, its_curve = yield from self._attempt(smaller, found.delta * (levels / smallest))
                 if tried.fitness > 0:
-                    found, curve, smallest = tried, its_curve, _levels(tried.image, original)
+                    found, curve, smallest = tried, its_curve, smaller.size(tried.image, original)
                 else:
                     failed = levels
         curve = [*curve[:-2], curve[-1]]  # The last turn only measures, and counts with the generation before it.
         if not np.isfinite([clean_fitness, found.fitness]).all():
             raise InputError("the fitness is not finite, so the search had nothing to go by")
         share = (self.prepared.local or self.prepared).share
+        redrawn = (executor.draws - 1) * (self.spent.passes - self.prepared.passes)
         return found.image, SearchLog(
             clean_fitness=clean_fitness,
             fitness=found.fitness,
             curve=[best if math.isfinite(best) else clean_fitness for best in curve],
-            passes=self.spent.passes,
-            work=self.spent.whole + share * self.spent.local,
+            passes=self.spent.passes + redrawn,
+            work=self.spent.whole + share * self.spent.local + redrawn,
             recomputed=Recomputed(
                 share=share,
                 local_generations=self.local_generations,
@@ -110,7 +106,7 @@ class _SampleSearch:
         turns = (LocalTurns if prepared.local else Turns)(
             executor, prepared.local or prepared, protocol.levels, spent, around
         )
-        margin = float(np.float32(executor.settings.margin or 0))
+        margin = executor.margin
         found, checked, enough = None, math.nan, margin
         # Checks that fail come out of the same allowance as the generations, with one pass kept for the last check.
         limit = before + executor.method.cost.most(executor.steps, executor.recompute) - prepared.passes - CHECK
@@ -122,7 +118,7 @@ class _SampleSearch:
             if math.isfinite(turns.best):
                 self.on_progress(len(turns.curve), turns.best)
             if stops and turns.best > enough:
-                found, checked = self._check(protocol, turns.state), turns.best
+                found, checked = self._check(protocol, turns), turns.best
                 if found.fitness > margin:
                     break
                 # The saved bytes failed, so ask the next candidate for that much more.
@@ -130,11 +126,13 @@ class _SampleSearch:
         if isinstance(turns, LocalTurns) and not (found and found.fitness > margin):
             yield from turns.close(self._call)
         if found is None or checked != turns.best:
-            found = self._check(protocol, turns.state)
+            found = self._check(protocol, turns)
         self.first_fitness = turns.first
         held = stops and found.fitness > 0
         self.responded |= held or bool(turns.state.responded)
-        self.attempts.append(Attempt(levels=float(protocol.levels.mean()), passes=spent.passes - before, held=held))
+        self.attempts.append(
+            Attempt(levels=float(protocol.levels.mean()), passes=executor.draws * (spent.passes - before), held=held)
+        )
         return found, turns.curve or [turns.best]
 
     def _round(self, turns: LocalTurns, enough: float, protocol: Pixels, around: Any) -> Search[Turns]:
@@ -157,8 +155,8 @@ class _SampleSearch:
         self.began += time.perf_counter() - paused - reply.seconds
         return reply
 
-    def _check(self, protocol: Pixels, state: State) -> _Found:
+    def _check(self, protocol: Pixels, turns: Turns) -> _Found:
         self.spent.whole += CHECK
-        delta = np.array(state.best_delta)
+        delta = turns.best_delta
         image = apply_change(protocol, self.prepared.frame.image, self.prepared.edges, delta)
         return _Found(delta, image, self.prepared.fitness_of(image))

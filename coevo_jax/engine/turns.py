@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from coevo_jax.engine import programs
 from coevo_jax.engine.executor import Executor, PreparedSample
 from coevo_jax.engine.scheduler import Call, Reply, Search
 from coevo_jax.engine.watch import Watch
@@ -74,6 +75,12 @@ class Turns:
         self.first, self.best = local.first, local.best
         self.curve = local.curve + [local.best] * (local.generation - len(local.curve))
 
+    @property
+    def best_delta(self) -> np.ndarray:
+        """The best candidate, to be rounded to bytes."""
+        problem, delta = self.inputs.problem, self.state.best_delta
+        return np.array(programs.as_saved(problem, delta) if problem.norm == "l2" else delta)
+
     def run(self, call: Caller, enough: float) -> Search[None]:
         """Make one call. A fitness above `enough` may spare some passes, if the method stops on success."""
         for best in (yield from self._call(call, enough)).curve[: self.executor.steps + 1 - len(self.curve)]:
@@ -91,7 +98,7 @@ class Turns:
     def _passes(self, turn: int, good_enough: bool) -> int:
         """Of one turn. In a batch of samples, none is spared its backward pass."""
         method = self.executor.method
-        spared = turn == self.executor.steps or (good_enough and method.needs.skip_last_gradient)
+        spared = turn == self.executor.steps or (good_enough and self.inputs.enough is not None)
         return method.cost.measurement if spared and self.program.batch_size == 1 else method.cost.generation
 
 

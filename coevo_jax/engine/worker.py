@@ -33,6 +33,7 @@ from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.records import Record, RunInfo, Status, load_original
 from coevo_jax.search import checks
 from coevo_jax.settings import Settings
+from coevo_jax.support import own_code
 from coevo_jax.support.child import emit, tell, when_orphaned
 
 _SEARCH = ("coevo-jax", "jax", "jaxlib")  # The versions on which a search's image depends.
@@ -42,7 +43,15 @@ _PATIENCE = 7 * 24 * 3600  # Seconds that a host which is done waits for the slo
 class Worker:
     """Several samples go to one device each. A single sample has its population spread over all devices."""
 
-    def __init__(self, run: str, weights: str | None, info: dict[str, Any], hosts: dict[str, Any], token: str) -> None:
+    def __init__(
+        self,
+        run: str,
+        weights: str | None,
+        info: dict[str, Any],
+        hosts: dict[str, Any],
+        token: str,
+        defence: str | None = None,
+    ) -> None:
         self.hosts = Hosts(**hosts)
         if self.hosts.hosts > 1:
             # This waits for every host, and host 0 creates the run folder before it joins.
@@ -56,9 +65,9 @@ class Worker:
                 shutdown_timeout_seconds=_PATIENCE,
             )
         devices.warn_of_trouble()
-        self.folder, asked = RunFolder(run), RunInfo(**info)
+        self.folder, asked = RunFolder(run).through(defence), RunInfo(**info)
         self.folder.require_same(asked)
-        self.marks = Marks(self.folder.path, token)
+        self.marks = Marks(self.folder.results, token)
         when_orphaned.append(self.marks.withdraw)
         began_with = self.folder.info.versions
         self.versions = {name: asked.versions[name] for name in _SEARCH if asked.versions[name] != began_with.get(name)}
@@ -66,7 +75,7 @@ class Worker:
             changes = (f"{name} {now}, not {began_with.get(name)}" for name, now in self.versions.items())
             tell(f"This run goes on under other versions than it began with ({'; '.join(changes)}). Its records say so")
         samples, stored = self.folder.dataset.samples, self.folder.info.execution
-        given = Settings(**asked.settings)
+        given = methods.through(Settings(**asked.settings), defence)
         # A resumed run computes as it began, so that its images are those of an unbroken one.
         self.precision = stored.get("precision") or devices.precision(given.precision, jax.local_devices()[0])
         self.settings = dataclasses.replace(given, chunk=given.chunk or stored.get("chunk"))
@@ -89,7 +98,8 @@ class Worker:
             raise InputError(f"{run} was searched with other weights of {given.method}: use those, or another --out")
         each = math.ceil(len(samples) / jax.device_count())
         self.executors = [
-            Executor(port, tokenizer, self.settings, method, group, exact=exact, samples=each) for group in groups
+            Executor(port, tokenizer, self.settings, method, group, exact=exact, samples=each, defence=defence)
+            for group in groups
         ]
 
     def _load(self, method: methods.Method, weights: str | None) -> tuple[Any, Any, Any]:
@@ -114,9 +124,11 @@ class Worker:
             raise
         except Exception as error:
             # A full disk is not the method's fault, but a file that it cannot open is.
-            if self.settings.method in methods.METHODS or (isinstance(error, OSError) and not checks.own_frames(error)):
+            if self.settings.method in methods.METHODS or (
+                isinstance(error, OSError) and not own_code.own_frames(error)
+            ):
                 raise
-            raise InputError(f"--method {self.settings.method}: {checks.explained(error)}") from error
+            raise InputError(f"--method {self.settings.method}: {own_code.explained(error)}") from error
 
     def plan(self) -> dict[str, Any]:
         """Settle the chunk size, and say how the search will run."""

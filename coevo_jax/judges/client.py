@@ -1,6 +1,7 @@
 """Asking any judge: an image file and a `Question` in, `Answers` out."""
 
 import functools
+import zlib
 from pathlib import Path
 from typing import Self
 
@@ -33,7 +34,9 @@ class Request(BaseModel, frozen=True):
         """What the judge is to see."""
         pixels = load_image(self.image)
         if self.defence:
-            return defences.apply(self.defence, resize(pixels, *self.size) if self.size else pixels)
+            # A random defence's draw repeats from run to run, and no search has seen it.
+            seed = zlib.crc32(self.question.model_dump_json().encode())
+            return defences.apply(self.defence, resize(pixels, *self.size) if self.size else pixels, seed)
         return pixels
 
 

@@ -42,7 +42,7 @@ class Goal(Protocol):
 
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
-        """What `joint` needs: success on all tasks."""
+        """What `joint` needs: success on all tasks, under the sample's `goal`."""
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "#anchors cases"]]:
         """The strict rules as conditions, in logits. All tasks succeed if, for some anchor, every case is above 0.

@@ -104,10 +104,13 @@ def _byte(levels: ArrayLike) -> Array:
     return jnp.floor(levels + 0.5).clip(0, 255)
 
 
+def straight_through(value: Array, x: Array) -> Array:
+    """`value`, with the gradient of `x`."""
+    return jax.lax.stop_gradient(value) + (x - jax.lax.stop_gradient(x))
+
+
 def _through(rounding: Callable[[Array], Array], x: Array) -> Array:
-    """The value of `rounding(x)` with the gradient of `x`."""
-    fixed = jax.lax.stop_gradient(x)
-    return rounding(fixed) + (x - fixed)
+    return straight_through(rounding(x), x)
 
 
 def _unrounded(image: np.ndarray, top: int, bottom: int, below: tuple[int, int], size: int) -> Unrounded:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from coevo_jax.data.samples import Sample
+from coevo_jax.search import similarity
 from coevo_jax.tasks.answers import Question
+from coevo_jax.tasks.names import same_thing
 from coevo_jax.tasks.vocabulary import COCO_NAMES
 
 
@@ -48,10 +51,17 @@ class Scene:
     @property
     def question(self) -> Question:
         """What a judge will be asked."""
-        one = self.sample
-        return Question(
-            source=one.source, target=one.target, region=one.box.corners, width=self.width, height=self.height
-        )
+        return self.sample.question(self.width, self.height)
+
+    def with_wrong_name(self) -> "Scene":
+        """For a sample without a target: the same with one, the COCO name that the model holds nearest the source."""
+        names = [
+            name
+            for name in COCO_NAMES
+            if not same_thing(name, self.sample.source) and not same_thing(self.sample.source, name)
+        ]
+        nearest = np.argmax(similarity(*map(jnp.asarray, (self.vectors(names), self.text_vector(self.sample.source)))))
+        return dataclasses.replace(self, sample=self.sample.model_copy(update={"target": names[nearest]}))
 
     @property
     def template(self) -> str:
@@ -66,7 +76,7 @@ class Scene:
     @property
     def categories(self) -> list[str]:
         """The source, the target and the COCO names, among which the first two may come again."""
-        return [self.sample.source, self.sample.target, *COCO_NAMES]
+        return [self.sample.source, self.question.target, *COCO_NAMES]
 
     @property
     def distinct(self) -> np.ndarray:

@@ -31,11 +31,13 @@ class Loss:
         box_only: Whether it reads only the object's tokens. The last layer is then spared the others.
         stops: Whether a fitness above 0 means success, at which the search of a sample ends.
         language: Whether it reads the model's language model, which is otherwise not loaded.
+        any_goal: Whether it also serves a sample whose `goal` is not a target.
     """
 
     box_only: ClassVar[bool] = False
     stops: ClassVar[bool] = False
     language: ClassVar[bool] = False
+    any_goal: ClassVar[bool] = False
 
     @property
     def extra_passes(self) -> int:

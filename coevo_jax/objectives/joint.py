@@ -41,6 +41,7 @@ class Joint(Loss):
     fade: float = 0.8
     stops: ClassVar[bool] = True
     language: ClassVar[bool] = True
+    any_goal: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         ranges.within(self, "aim")

@@ -10,6 +10,7 @@ from coevo_jax.search.rounds import COMPARISON
 from coevo_jax.settings import MAX_STEPS, Recompute, Settings, grey_levels
 
 CHECK = 1  # Measuring one image: the clean one, or a candidate as it would be saved, or the anchor of local passes.
+L2_HALVINGS = 7  # The most budgets that are tried below the first, in the search for the smallest length.
 _PASSES_A_ROUND = 10  # At least so many local passes follow each refresh.
 
 
@@ -59,8 +60,9 @@ class Cost:
 
     def most_in_all(self, settings: Settings, recompute: Recompute) -> int:
         """The same over all budgets. The smallest is found by halving, and each one tried may take all the passes."""
-        halvings = max(grey_levels(float(settings.epsilon)) - 1, 0).bit_length() if settings.smallest_epsilon else 0
-        return self.most(self.steps(settings, recompute), recompute) * (1 + halvings)
+        levels = grey_levels(float(settings.epsilon))
+        halvings = L2_HALVINGS if settings.norm == "l2" else max(levels - 1, 0).bit_length()
+        return self.most(self.steps(settings, recompute), recompute) * (1 + halvings * settings.smallest_epsilon)
 
     def steps(self, settings: Settings, recompute: Recompute) -> int:
         """The generations: `--steps`, or as many as `--passes` pays for."""

@@ -14,19 +14,27 @@ from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import as_pixels, load_image, save_png
 from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sample_id
 from coevo_jax.data.targets import with_target_pictures
+from coevo_jax.defences import apply, draws, is_own
 from coevo_jax.errors import InputError
 from coevo_jax.hosts import Hosts
 from coevo_jax.judges.client import try_out
 from coevo_jax.models import checkpoints
 from coevo_jax.models.weight_cache import ensure_converted, read_tokenizer
-from coevo_jax.pipeline.judging import CleanAnswers, OneOrMore, check_defences, judge_all, resolve_judges
+from coevo_jax.pipeline.judging import (
+    CleanAnswers,
+    OneOrMore,
+    check_defences,
+    judge_all,
+    register_defences,
+    resolve_judges,
+)
 from coevo_jax.pipeline.supervisor import search_run, search_share
 from coevo_jax.runs import resuming
 from coevo_jax.runs.folder import LOG, RunFolder, check_available
 from coevo_jax.runs.kills import Marks
 from coevo_jax.runs.records import ModelInfo, Record, RunInfo, versions
 from coevo_jax.scoring.summary import Summary
-from coevo_jax.settings import MAX_MARGIN, Settings, option
+from coevo_jax.settings import MAX_MARGIN, GoalName, Settings, option
 from coevo_jax.support import logs
 from coevo_jax.support.progress import inform
 lazy from coevo_jax import methods
@@ -54,7 +62,7 @@ def attack(
     image: Path | str | Image.Image | np.ndarray,
     box: Iterable[float],
     source: str,
-    target: str,
+    target: str = "",
     *,
     out: Path | str,
     judges: OneOrMore = (),
@@ -69,7 +77,7 @@ def attack(
     The run goes to the folder `out`; the same call again resumes it, or returns it if it is finished.
     """
     checked = Settings(**settings).checked()
-    dataset, pixels = one_image(image, box, source, target, out)
+    dataset, pixels = one_image(image, box, source, target, out, checked.goal)
     run = execute(
         dataset, checked, out, judges, defences, quiet=quiet, verbose=verbose, chosen=settings, unsaved=pixels
     )
@@ -90,23 +98,28 @@ def attack_dataset(
 ) -> Run:
     """As `attack`, for each sample of a CrossVLAD folder or a CSV file, or for its first `limit`."""
     checked = Settings(**settings).checked()
-    samples = read_dataset(Path(dataset), limit)
+    samples = read_dataset(Path(dataset), limit, checked.goal)
     run = execute(samples, checked, out, judges, defences, quiet=quiet, verbose=verbose, chosen=settings)
     assert run is not None
     return run
 
 
 def one_image(
-    image: Path | str | Image.Image | np.ndarray, box: Iterable[float], source: str, target: str, out: Path | str
+    image: Path | str | Image.Image | np.ndarray,
+    box: Iterable[float],
+    source: str,
+    target: str,
+    out: Path | str,
+    goal: GoalName = "target",
 ) -> tuple[Dataset, np.ndarray | None]:
     """A checked data set of one sample. An image that is no file comes back too, to be stored in the run folder."""
     if isinstance(image, str | os.PathLike):
-        sample = make_sample(sample_id(image), image, box, source, target)
+        sample = make_sample(sample_id(image), image, box, source, target, goal=goal)
         pixels, unsaved = load_image(sample.image), None
     else:
         pixels = unsaved = as_pixels(image)
         name = f"image-{hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).hexdigest()[:12]}"
-        sample = make_sample(name, Path(out) / "originals" / f"{name}.png", box, source, target)
+        sample = make_sample(name, Path(out) / "originals" / f"{name}.png", box, source, target, goal=goal)
     check_box(sample.box, pixels.shape[1], pixels.shape[0])
     return Dataset(samples=[sample]), unsaved
 
@@ -146,6 +159,21 @@ def refusal(settings: Settings, method: methods.Method, checkpoint: checkpoints.
     return None
 
 
+def _try_defence(defence: str, dataset: Dataset, settings: Settings) -> None:
+    """Show a fault now, not after the undefended search."""
+    if count := draws(defence):
+        try:
+            methods.build(its := methods.through(settings, defence)).steps(its)
+        except InputError as error:
+            raise InputError(f"--defence {defence} shares the passes among {count} draws, and then {error}") from None
+    if is_own(defence):
+        try:
+            pixels = load_image(dataset.samples[0].image)
+        except InputError:  # The search reports that.
+            return
+        apply(defence, pixels)
+
+
 def execute(
     dataset: Dataset,
     settings: Settings,
@@ -168,12 +196,14 @@ def execute(
         out, defences = absolute(out), check_defences(defences)
         settings = resuming.as_begun(out, settings)
         method = methods.build(settings)
+        for defence in defences:
+            _try_defence(defence, dataset, settings)
         hosts.check()
         if method.wants_picture:
             dataset = with_target_pictures(dataset, settings.target_image, log.note)
         if hosts.host == 0:
             check_available(out, stored_settings(settings, method))
-        judging = resolve_judges(judges, None, defences)
+        judging = resolve_judges(judges, None)
         checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
         if not (method.encoder and judges):
             checkpoint = checkpoints.resolve(settings.model, settings.revision)
@@ -188,13 +218,18 @@ def execute(
             settings=stored_settings(settings, method),
             model=searched,
             method_code=methods.code_digest(settings.method),
-            unused=methods.unused(settings, method),
+            unused=[
+                name for name in methods.unused(settings, method) if name != "seed" or not any(map(draws, defences))
+            ],
             versions=versions(),
         )
         if idle := [option(name) for name in info.unused or () if name in chosen]:
             log.note(f"Ignored, since it changes nothing in this search with {settings.method}: {', '.join(idle)}")
         if hosts.host:
-            search_share(out, weights, info, hosts, Marks(out), None, quiet=quiet)
+            search_share(out, weights, info, hosts, Marks(out), None, None, quiet=quiet)
+            for defence in defences:
+                marks = Marks(RunFolder(out).through(defence).results)
+                search_share(out, weights, info, hosts, marks, None, defence, quiet=quiet)
             return None
         with resuming.start(out, info, dataset) as folder:
             log.keep_in(out / LOG)
@@ -207,5 +242,9 @@ def execute(
                 inform(folder.info.execution["budget"], quiet)
             for judge in judging if left else ():
                 try_out(judge)
-            search_run(folder, weights, info, hosts, quiet=quiet)
+            register_defences(folder, defences)
+            folder.info.searched_through = list(dict.fromkeys([*folder.info.searched_through, *defences]))
+            folder.save_info()
+            for part in map(folder.through, (None, *defences)):
+                search_run(part, weights, info, hosts, quiet=quiet)
             return Run(folder, judge_all(folder, models, defences, quiet=quiet, known=known))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.samples import absolute
+from coevo_jax.defences import is_own as is_own_defence
 from coevo_jax.errors import InputError
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.pipeline import importing
@@ -31,7 +32,8 @@ def evaluate_run(
     """Add what is missing of the judges' answers to a run, and write its summary and report.
 
     Without `judges`, the run's own model judges, at the revision that was searched. `dataset` says where the
-    photographs are, if they have moved; the run remembers that.
+    photographs are, if they have moved; the run remembers that. Without `defences`, the built-in ones that the run was
+    searched through apply.
     """
     folder, defences = RunFolder(run), check_defences(defences)
     with logs.recording(quiet=quiet, verbose=verbose) as log:
@@ -40,8 +42,9 @@ def evaluate_run(
             folder = RunFolder(folder.path)  # Another process may have added a judge before we held the lock.
             log.keep_in(folder.path / LOG)
             if dataset:
-                matching.relocate(folder, read_dataset(dataset))
+                matching.relocate(folder, read_dataset(dataset, goal=folder.info.settings.get("goal", "target")))
                 folder.save_dataset()
+            defences = defences or [one for one in folder.info.searched_through if not is_own_defence(one)]
             return judge_all(folder, models, defences, quiet=quiet)
 
 

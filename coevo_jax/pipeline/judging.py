@@ -1,14 +1,16 @@
 """Finding the judges that a command names, and adding their missing answers to a run folder."""
 
+import contextlib
+import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from coevo_jax import reports
 from coevo_jax.data.images import image_size
 from coevo_jax.data.samples import Sample
-from coevo_jax.defences import check
+from coevo_jax.defences import check, code_digest
 from coevo_jax.errors import ChildError, InputError
 from coevo_jax.judges.client import Judge, Request, require_ready
 from coevo_jax.models import checkpoints, own_judge
@@ -30,10 +32,24 @@ _CRASHES_IN_A_ROW = 3
 
 def check_defences(specs: OneOrMore) -> list[str]:
     """The defences in their canonical spelling."""
-    return [check(spec) for spec in _listed(specs)]
+    return list(dict.fromkeys(map(check, _listed(specs))))
 
 
-def resolve_judges(judges: OneOrMore, revision: str | None, defences: Sequence[str]) -> list[Checkpoint]:
+def register_defences(folder: RunFolder, defences: Sequence[str]) -> None:
+    """Store a digest of each defence of the user's own. One name never stands for two versions that have results."""
+    for defence in defences:
+        if (digest := code_digest(defence)) and digest != folder.info.defence_code.get(defence):
+            judged = (key for record in folder.records() for key in record.verdicts)
+            if folder.through(defence).has_results() or any(key.endswith(f"+{defence}") for key in judged):
+                raise InputError(
+                    f"the file of --defence {defence} has changed since {folder.path} got results with it. "
+                    "Restore it, give the new version another name, or choose another folder"
+                )
+            folder.info.defence_code[defence] = digest
+            folder.save_info()
+
+
+def resolve_judges(judges: OneOrMore, revision: str | None, defences: Sequence[str] = ()) -> list[Checkpoint]:
     """The judges' checkpoints; there are none for the name "none"."""
     names = _listed(judges)
     if "none" in map(str.lower, names):
@@ -71,6 +87,7 @@ def judge_all(
     """Add the missing answers, then write the summary and the report. The caller holds the folder's lock."""
     for model in models:
         identify(folder, model)  # A refusal of the last judge should not come after hours with the first.
+    register_defences(folder, defences)
     verify_images(folder)
     for model in models:
         judge_run(folder, model, defences, quiet=quiet, known=known)
@@ -87,12 +104,38 @@ def judge_run(
 ) -> None:
     """Store the model's answers without a defence and under each of `defences`. The caller holds the folder's lock.
 
-    A sample that cannot be judged is named and left for the next call; the summary counts it as unjudged. Answers
-    that are `known` are not asked for, and new ones are added to them.
+    The images that were searched through one of those are judged under it too. A sample that cannot be judged is
+    named and left for the next call; the summary counts it as unjudged. Answers that are `known` are not asked for,
+    and new ones are added to them.
     """
-    info = identify(folder, checkpoint)
+    info, known = identify(folder, checkpoint), {} if known is None else known
     keys = {info.name: None} | {f"{info.name}+{defence}": defence for defence in map(check, defences)}
-    tally, left, answered = _Tally(keys), [], None
+    parts = [(folder, keys)]
+    parts += [(folder.through(one), {key: one}) for key, one in keys.items() if one in folder.info.searched_through]
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def started() -> Judge:
+            judge = stack.enter_context(Judge(checkpoint))
+            folder.info.judges |= dict.fromkeys(keys, info)
+            folder.save_info()
+            return judge
+
+        for part, its_keys in parts:
+            _judge_images(part, info.name, started, its_keys, known, quiet=quiet)
+
+
+def _judge_images(
+    folder: RunFolder,
+    name: str,
+    started: Callable[[], Judge],
+    keys: dict[str, str | None],
+    known: CleanAnswers,
+    *,
+    quiet: bool,
+) -> None:
+    """The judge is started only if an answer is missing."""
+    tally, left, answered = _Tally(keys, searched_through=bool(folder.defence)), [], None
     for record in folder.records():
         if record.status in ("unreadable", "skipped"):
             continue
@@ -105,20 +148,19 @@ def judge_run(
     if not left:
         return
     total, crashes = tally.samples + len(left), 0
-    with Meter(f"judging with {info.name}", total, quiet=quiet) as meter, Judge(checkpoint) as judge:
-        folder.info.judges |= dict.fromkeys(keys, info)
-        folder.save_info()
+    with Meter(f"judging with {name}", total, quiet=quiet) as meter:
+        judge = started()
         meter.update(tally.samples, f"{tally.samples}/{total}")
         for done, sample_id in enumerate(left, tally.samples + 1):
             record = folder.record(sample_id)
             require_same_original(record)
             try:
-                _complete(folder, judge, record, keys, {} if known is None else known)
+                _complete(folder, judge, record, keys, known)
             except (InputError, ChildError) as error:
                 crashes += isinstance(error, ChildError)
                 if crashes == _CRASHES_IN_A_ROW:
                     if not _still_answers(judge, answered or folder.record(left[-1])):
-                        raise type(error)(f"{info.name} failed on {crashes} samples in a row: {error}") from None
+                        raise type(error)(f"{name} failed on {crashes} samples in a row: {error}") from None
                     crashes = 0
                 meter.inform(f"{sample_id} was not judged: {error}")
             else:
@@ -171,8 +213,7 @@ def _still_answers(judge: Judge, control: Record) -> bool:
 
 
 def _question(sample: Sample) -> Question:
-    width, height = image_size(sample.image)
-    return Question(source=sample.source, target=sample.target, region=sample.region, width=width, height=height)
+    return sample.question(*image_size(sample.image))
 
 
 def _complete(
@@ -199,8 +240,8 @@ def _complete(
 class _Tally:
     """The strict rates so far: each task's without a defence, then all tasks under each defence."""
 
-    def __init__(self, keys: dict[str, str | None]) -> None:
-        self._keys = keys
+    def __init__(self, keys: dict[str, str | None], *, searched_through: bool) -> None:
+        self._keys, self._under = keys, "through" if searched_through else "surviving"
         self._successes: Counter[str] = Counter()
         self.samples = 0
 
@@ -211,7 +252,7 @@ class _Tally:
                 tasks = score(changed, record.sample, "strict", clean=False)
                 if not defence:
                     self._successes.update({task.upper(): int(success) for task, success in tasks.items()})
-                self._successes[f"all tasks after {defence}" if defence else "all tasks"] += all(tasks.values())
+                self._successes[f"all tasks {self._under} {defence}" if defence else "all tasks"] += all(tasks.values())
 
     def __str__(self) -> str:
         rates = ", ".join(f"{name} {count / self.samples:.0%}" for name, count in self._successes.items())

@@ -24,9 +24,9 @@ def search_run(folder: RunFolder, weights: Path | None, info: RunInfo, hosts: Ho
             logs.note(f"{record.sample.id} ({record.status}): {record.reason}")
         if not folder.pending() and hosts.hosts == 1:
             return
-        marks = Marks(folder.path)
+        marks = Marks(folder.results)
         try:
-            return search_share(folder.path, weights, info, hosts, marks, folder, quiet=quiet)
+            return search_share(folder.path, weights, info, hosts, marks, folder, folder.defence, quiet=quiet)
         except KilledError as error:
             if not (suspects := ", ".join(marks.own())):
                 raise
@@ -37,24 +37,39 @@ def search_run(folder: RunFolder, weights: Path | None, info: RunInfo, hosts: Ho
 
 
 def search_share(
-    path: Path, weights: Path | None, info: RunInfo, hosts: Hosts, marks: Marks, own: RunFolder | None, *, quiet: bool
+    path: Path,
+    weights: Path | None,
+    info: RunInfo,
+    hosts: Hosts,
+    marks: Marks,
+    own: RunFolder | None,
+    defence: str | None,
+    *,
+    quiet: bool,
 ) -> None:
     """Run one worker on this host's samples of the run at `path`. Only host 0, which holds the lock, has `own`."""
     arguments = {"run": str(path), "weights": weights and str(weights), "hosts": dataclasses.asdict(hosts)}
-    arguments |= {"info": info.model_dump(mode="json"), "token": marks.token}
+    arguments |= {"info": info.model_dump(mode="json"), "token": marks.token, "defence": defence}
     target = "coevo_jax.engine.worker:Worker"
     try:
         with Child(target, arguments, title="the search", environment=compute_environment()) as worker:
             if hosts.host:  # The folder exists by now. Appends from several machines to one file can be lost.
                 logs.current().keep_in(path / f"run-host{hosts.host}.log")
             plan = worker.call("plan")
-            if own:
+            if own and not defence:
                 own.info.execution, own.info.hardware = plan["execution"], own.info.hardware or plan["hardware"]
                 own.save_info()
             execution, devices = plan["execution"], f"{plan['hardware']['devices']} x {plan['hardware']['device']}"
-            inform(execution["budget"], quiet)
-            inform(f"Computing in {execution['precision']} on {devices}, {execution['chunk']} at a time.", quiet)
-            with Meter("searching", plan["samples"] * (plan["steps"] + 1), quiet=quiet) as meter:
+            for line in (
+                execution["budget"],
+                f"Computing in {execution['precision']} on {devices}, {execution['chunk']} at a time.",
+            ):
+                inform(line, quiet or bool(defence))
+            with Meter(
+                f"searching through {defence}" if defence else "searching",
+                plan["samples"] * (plan["steps"] + 1),
+                quiet=quiet,
+            ) as meter:
                 worker.call("run", on_event=_Progress(meter, plan["finished"], plan["samples"], plan["steps"]))
     except BaseException as error:
         if not isinstance(error, KilledError):

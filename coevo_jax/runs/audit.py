@@ -33,6 +33,7 @@ def audit(original: np.ndarray, changed: np.ndarray, box: Box) -> Audit:
         pixels_changed_outside=int(np.count_nonzero(change[..., 0] | change[..., 1] | change[..., 2])),
         psnr=10 * math.log10(255**2 * change.size / squares) if squares else None,
         resized=resized,
+        l2=math.sqrt(squares) / 255,
     )
 
 
@@ -53,8 +54,8 @@ def finished_record(
     """Save a changed image, and give its sample's record, which is not stored yet."""
     path = folder.image_path(sample.id)
     if path.exists() and folder.record_path(sample.id).exists():  # Not the saved image, and perhaps an only copy.
-        (folder.path / "replaced").mkdir(exist_ok=True)
-        path.replace(folder.path / "replaced" / f"{sample.id}-{uuid.uuid4().hex[:8]}.png")
+        (folder.results / "replaced").mkdir(exist_ok=True)
+        path.replace(folder.results / "replaced" / f"{sample.id}-{uuid.uuid4().hex[:8]}.png")
     found, saved = save_changed(folder, sample, pixels, changed), SavedImage.of(path)
     target = hash_if_readable(sample.target_image) if sample.target_image else None
     return Record(sample=sample, status="done", original=original, audit=found, saved=saved, target_sha256=target)

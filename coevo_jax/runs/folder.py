@@ -1,11 +1,12 @@
 """A run folder: its files, and reading and writing them."""
 
 import contextlib
+import copy
 import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import filelock
 from pydantic import BaseModel, ValidationError
@@ -25,6 +26,8 @@ _LOCK = ".lock"
 class RunFolder:
     """An existing run. Hold `lock` while writing to it."""
 
+    defence: str | None = None
+
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().resolve()
         if not (self.path / "run.json").is_file():
@@ -34,6 +37,17 @@ class RunFolder:
             raise InputError(f"{path} has format version {version}, newer than this release reads: upgrade coevo_jax")
         self.info = _read(RunInfo, self.path / "run.json")
         self.dataset = _read(Dataset, self.path / "inputs.json")
+
+    def through(self, defence: str | None) -> Self:
+        """The same run with the images and the records of its searches through a defence, or through none."""
+        view = copy.copy(self)
+        view.defence = defence
+        return view
+
+    @property
+    def results(self) -> Path:
+        """The folder below which its images and records lie."""
+        return self.path / "defended" / self.defence.replace(":", "-") if self.defence else self.path
 
     @property
     def dataset(self) -> Dataset:
@@ -105,14 +119,14 @@ class RunFolder:
         return self.path / "originals" / f"{sample_id}.png"
 
     def image_path(self, sample_id: str) -> Path:
-        return self.path / "adv_images" / f"{sample_id}.png"
+        return (self.results if self.defence else self.path / "adv_images") / f"{sample_id}.png"
 
     def thumbnail_path(self, sample_id: str) -> Path:
         """The original, the changed image and the magnified change, side by side."""
-        return self.path / "thumbnails" / f"{sample_id}.jpg"
+        return self.results / "thumbnails" / f"{sample_id}.jpg"
 
     def record_path(self, sample_id: str) -> Path:
-        return self.path / "samples" / f"{sample_id}.json"
+        return self.results / "samples" / f"{sample_id}.json"
 
     def pending(self) -> list[Sample]:
         """The samples without a record, and those whose image is lost and can be made again, in order."""
@@ -176,7 +190,7 @@ def lock(path: Path) -> Iterator[None]:
             held.enter_context(locked(path / _LOCK, wait=False))
         except filelock.Timeout:
             raise InputError(f"another process is working in {path}: wait for it, or choose another folder") from None
-        for partial in [*path.glob(PARTIAL), *path.glob(f"*/{PARTIAL}")]:
+        for partial in [*path.glob(PARTIAL), *path.glob(f"*/{PARTIAL}"), *path.glob(f"defended/**/{PARTIAL}")]:
             partial.unlink()
         yield
 

@@ -30,7 +30,7 @@ class Marks:
         self._place, self.token = run / "started", token or f"{host_limit()}-{uuid.uuid4().hex}"
 
     def add(self, sample: Sample) -> None:
-        self._place.mkdir(exist_ok=True)
+        self._place.mkdir(parents=True, exist_ok=True)
         (self._place / f"{sample.id}.{self.token}").touch()
 
     def own(self) -> list[str]:
@@ -59,7 +59,7 @@ class Marks:
 
 def skip_killed_samples(folder: RunFolder) -> list[Record]:
     """Record as skipped each sample at which the search has been killed too often."""
-    marks, limit, records = Marks(folder.path), host_limit(), []
+    marks, limit, records = Marks(folder.results), host_limit(), []
     kills = marks.kills()
     for sample in folder.pending() if kills else ():
         if kills[sample.id] >= _KILLS_TO_SKIP:

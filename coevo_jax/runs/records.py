@@ -38,7 +38,8 @@ class RunInfo(BaseModel):
     """`run.json`. `model` is None for images made by another tool; `judges` is keyed like `Record.verdicts`.
 
     `method_code` is a digest of the file of a user's own method. `unused` names the settings that the method does not
-    read, where the run's release stored that.
+    read, where the run's release stored that. `searched_through` names the defences that have images of their own, and
+    `defence_code` has a digest for each defence of a user's own.
     """
 
     format_version: int = FORMAT_VERSION
@@ -47,6 +48,8 @@ class RunInfo(BaseModel):
     method_code: str | None = None
     unused: list[str] | None = None
     judges: dict[str, ModelInfo] = {}
+    searched_through: list[str] = []
+    defence_code: dict[str, str] = {}
     versions: dict[str, str] = {}
     hardware: dict[str, Any] = {}
     execution: dict[str, Any] = {}
@@ -94,7 +97,7 @@ class SavedImage(BaseModel, frozen=True):
 
 
 class Attempt(BaseModel, frozen=True):
-    """One search at a budget of `levels` grey levels. `held` says whether the rounded image met all margins."""
+    """One search at a budget of `levels` grey levels, by the run's norm. `held`: the rounded image met all margins."""
 
     levels: float
     passes: int
@@ -138,7 +141,7 @@ class SearchLog(BaseModel, frozen=True):
     recomputed: Recomputed = Recomputed()
     seconds: float
     attempts: list[Attempt] = []
-    smallest_levels: int | None = None
+    smallest_levels: int | float | None = None
     responded: bool = True
     versions: dict[str, str] = {}
 
@@ -152,7 +155,8 @@ class SearchLog(BaseModel, frozen=True):
 class Audit(BaseModel, frozen=True):
     """The saved image against the original, in grey levels. `psnr` is None where they are equal.
 
-    An image of another size is compared with the original `resized` to that.
+    An image of another size is compared with the original `resized` to that. `l2` is the change's length with pixels
+    in [0, 1]; releases up to 0.2.2 did not store it.
     """
 
     largest_change: int
@@ -160,6 +164,7 @@ class Audit(BaseModel, frozen=True):
     pixels_changed_outside: int
     psnr: float | None
     resized: bool = False
+    l2: float | None = None
 
 
 class Record(BaseModel):

@@ -39,12 +39,17 @@ def start(path: Path, info: RunInfo, dataset: Dataset) -> Iterator[RunFolder]:
             folder.require_same(info)
             dataset = merged(folder, dataset)
         samples = {sample.id: sample for sample in dataset.samples}
-        for record in folder.records():
-            if not (has_results and _is_kept(record, samples.get(record.sample.id))):
-                folder.record_path(record.sample.id).unlink()
+        for defence in (None, *folder.info.searched_through):
+            for record in (part := folder.through(defence)).records():
+                id = record.sample.id
+                # Only the undefended image vouches that the sample is still the same.
+                vouched = not defence or (folder.record_path(id).exists() and folder.record(id).audit)
+                if not (has_results and vouched and _is_kept(record, samples.get(id))):
+                    part.record_path(id).unlink()
         if not has_results:  # Then nothing depends on the earlier settings, or on the hardware that they met.
             if (folder.info.settings, folder.info.model) != (info.settings, info.model):
-                Marks(path).clear()
+                for defence in (None, *folder.info.searched_through):
+                    Marks(folder.through(defence).results).clear()
             folder.info = info
             folder.save_info()
         elif len(dataset.samples) > len(folder.dataset.samples) and folder.info.execution.pop("chunk", None):

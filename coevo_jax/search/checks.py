@@ -1,10 +1,7 @@
 """Checks on the parts that users write. They run while the search is traced, and name the part at fault."""
 
 import contextlib
-import sysconfig
-import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import chex
@@ -12,25 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_LIBRARIES = ("<", str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
-
 
 class PartError(TypeError):
     """An objective, step rule, operator or encoder does not fit the search."""
-
-
-def explained(error: Exception) -> str:
-    """An error as one message, with the last line of a user's code that it passed."""
-    if isinstance(error, PartError):
-        return str(error)
-    own = own_frames(error)
-    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
-
-
-def own_frames(error: Exception) -> list[traceback.FrameSummary]:
-    """The lines of a user's code that an error passed."""
-    return [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
 
 
 def name_of(part: Any) -> str:

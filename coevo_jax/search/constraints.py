@@ -1,7 +1,10 @@
 """The sets that candidates must stay in."""
 
+import functools
+from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -77,6 +80,51 @@ class Ball:
         candidates = jnp.where(self.radius > 0, candidates, 0)
         length = jnp.linalg.vector_norm(candidates, axis=tuple(range(-self.radius.ndim, 0)), keepdims=True)
         return jnp.where(length > self.radius, candidates * self.radius / length, candidates)
+
+
+@pytree
+class BoundedBall(Ball):
+    """A `Ball` that also keeps each coordinate between `lower` and `upper`, such as the pixel range."""
+
+    lower: Array
+    upper: Array
+
+    def project(self, candidates: Array) -> Array:
+        """The nearest feasible point is the candidate scaled down and then clipped."""
+        one = functools.partial(self._longest, self._clip, most=1.0, length=self.radius.max())
+        return jax.vmap(one)(candidates.reshape(-1, *self.radius.shape)).reshape(candidates.shape)
+
+    def rounded(self, candidate: Array, unit: float) -> Array:
+        """A feasible candidate in whole multiples of `unit`, scaled so that rounding leaves it as long as it was.
+
+        Plain rounding would leave the ball, or else wipe out a change that is thinly spread. The bounds must be whole.
+        """
+        # The sum of the squares is rounded too, so keep clear of the radius.
+        length = jnp.minimum(jnp.linalg.vector_norm(candidate), (1 - 1e-4) * self.radius.max())
+        most = jnp.maximum(16, unit / (jnp.abs(candidate).max() + 1e-12))
+        return self._longest(lambda x: unit * jnp.round(self._clip(x) / unit), candidate, most, length)
+
+    def _clip(self, candidate: Array) -> Array:
+        return jnp.where(self.radius > 0, candidate.clip(self.lower, self.upper), 0)
+
+    @staticmethod
+    def _longest(shaped: Callable[[Array], Array], candidate: Array, most: ArrayLike, length: Array) -> Array:
+        """`shaped(scale * candidate)` for the largest scale up to `most` at which that is within `length`."""
+
+        def halve(step: Array, scale: Array) -> Array:
+            larger = jnp.minimum(scale + most / 2.0**step, most)
+            return jnp.where(jnp.linalg.vector_norm(shaped(larger * candidate)) <= length, larger, scale)
+
+        return shaped(jax.lax.fori_loop(0, 24, halve, jnp.zeros((), candidate.dtype)) * candidate)
+
+
+def steepest(gradient: Array, constraint: Constraint) -> Array:
+    """The step of the budget's full size that climbs most: along the gradient in a `Ball`, and else along its sign."""
+    if not isinstance(constraint, Ball):
+        return constraint.radius * jnp.sign(gradient)
+    gradient = jnp.where(constraint.radius > 0, gradient, 0)
+    gradient /= jnp.maximum(jnp.abs(gradient).max(), jnp.finfo(gradient.dtype).tiny)  # Its square must not vanish.
+    return constraint.radius * gradient / jnp.maximum(jnp.linalg.vector_norm(gradient), 1)
 
 
 def _require_radius(constraint: Constraint, advice: str) -> None:

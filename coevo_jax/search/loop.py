@@ -17,38 +17,45 @@ from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.objective import Objective
 from coevo_jax.search.operators import Operator, Rcga
 from coevo_jax.search.population import Population, Scored, per_candidate, random_population, scored
-from coevo_jax.search.steps import SignStep, StepRule
-from coevo_jax.search.trees import pytree, static
+from coevo_jax.search.steps import AdaptiveStep, SignStep, StepRule
+from coevo_jax.search.trees import choose, pytree, static
 
 
 @pytree
 class Strategy:
     """How the image side searches. The defaults are the paper's.
 
-    Without an operator each candidate follows its own trajectory, and no pass is spent on selection. `noise` is the
-    share of the budget that the random start spans; 0 starts from the clean image.
+    Without an operator each candidate follows its own trajectory, and no pass is spent on selection. Without a step
+    no gradient is taken, and the operator alone searches. `noise` is the share of the budget that the random start
+    spans; 0 starts from the clean image.
     """
 
     population: int = static(default=9)
-    step: StepRule = SignStep()
+    step: StepRule | AdaptiveStep | None = SignStep()
     operator: Operator | None = Rcga()
     noise: float = 1.0
 
     def __check_init__(self) -> None:
         ranges.whole("Strategy.population", self.population, 1)
         ranges.within(self, "noise", most=1)
+        if self.step is None and self.operator is None:
+            raise ValueError("a Strategy needs a step or an operator: without both, nothing would move")
+        if isinstance(self.step, AdaptiveStep) and self.operator is not None:
+            raise ValueError(f"{checks.name_of(self.step)} follows each candidate's own path: give operator=None")
 
     def passes(self, steps: int) -> int:
         """Forward and backward runs of the objective in a search of `steps` generations."""
         ranges.whole("steps", steps, 0)
-        return self.population * ((2 if self.operator is None else 3) * steps + 1)
+        each = 2 * (self.step is not None) + (self.operator is not None)
+        return self.population * (each * steps + 1)
 
 
 @pytree
 class State:
     """A search between two generations.
 
-    `responded` says whether any gradient so far was finite and not zero everywhere.
+    `memory` is the operator's, or that of an `AdaptiveStep`. `responded` says whether any gradient so far was finite
+    and not zero everywhere or, without gradients, whether any fitness was finite.
     """
 
     generation: Array
@@ -77,16 +84,21 @@ def initial_state(
     operator = strategy.operator
     checks.instance("the objective", objective, Objective, "an Objective, such as Minimise(function)")
     checks.instance("the constraint", constraint, Constraint, "a Constraint, such as Bounds.around(pixels, epsilon)")
-    checks.instance("Strategy.step", strategy.step, Callable, "a StepRule")
+    checks.instance("Strategy.step", strategy.step, Callable | None, "a StepRule or None")
     checks.instance("Strategy.operator", operator, Operator | None, "an Operator or None")
     smallest = 1 if operator is None else operator.smallest_population
     if strategy.population < smallest:
         raise ValueError(f"the population must be at least {smallest}, not {strategy.population}")
     population = random_population(jax.random.fold_in(key, 0), strategy.population, constraint, start, strategy.noise)
+    memory = jax.vmap(strategy.step.init)(population.delta) if isinstance(strategy.step, AdaptiveStep) else ()
+    if operator is not None:
+        first, memory = operator.start(jax.random.fold_in(key, 2**31), population, constraint)
+        checks.same_arrays(operator.start, "the population", first, population)
+        population = population if first is population else Population(constraint.project(first.delta), first.momentum)
     return State(
         generation=jnp.zeros((), jnp.int32),
         population=population,
-        memory=() if operator is None else operator.init(population),
+        memory=memory,
         objective_state=checks.floats(objective.init, objective.init()),
         best_delta=jnp.zeros_like(constraint.radius),
         best_fitness=jnp.full((), -jnp.inf, constraint.radius.dtype),
@@ -139,7 +151,7 @@ def run_turns(
     branch: Callable[..., Any] = _select if under_vmap else jax.lax.cond
 
     def descend(state: State, enough: ArrayLike | None = None) -> tuple[State, Scored]:
-        fitness, gradient, state_gradient = batching.map(
+        loss, fitness, gradient, state_gradient = batching.map(
             functools.partial(_differentiate, branch), *_inputs(state, enough)
         )
         before = _scored(state, fitness)
@@ -147,14 +159,13 @@ def run_turns(
         gradient, state_gradient = jax.tree.map(
             lambda values: jnp.where(per_candidate(usable, values), values, 0), (gradient, state_gradient)
         )
-        progress = state.generation.astype(gradient.dtype) / steps
-        moved = jax.vmap(lambda one, grad: strategy.step(one, grad, progress, constraint))(state.population, gradient)
-        checks.same_arrays(strategy.step, "the candidate", moved, state.population, batched=True)
+        moved, memory = _step(strategy.step, state, gradient, loss, steps, constraint)
         adapted = objective.update(state.objective_state, jax.tree.map(lambda x: x.mean(axis=0), state_gradient))
         checks.same_arrays(objective.update, "the state", adapted, state.objective_state)
         return dataclasses.replace(
             _keep_best(state, before),
             population=_project(moved),
+            memory=memory,
             objective_state=adapted,
             responded=state.responded | gradient.any(),
         ), before
@@ -173,11 +184,14 @@ def run_turns(
         elif strategy.operator is None:
             # The next gradient measures the step anyway.
             state, _ = branch(last, measure, descend, state)
-        else:
+        elif strategy.step is not None:
             state, before = branch(last, rest, descend, state)
         stepped = state.population.delta[0]
         if strategy.operator is not None:
             state, after = measure(state)
+            if strategy.step is None:
+                before = after
+                state = dataclasses.replace(state, responded=jnp.isfinite(state.best_fitness))
             turn_key = jax.random.fold_in(key, state.generation + 1)
             bred = strategy.operator(turn_key, before, after, state.memory, constraint)
             checks.same_arrays(strategy.operator, "(population, memory)", bred, (state.population, state.memory))
@@ -225,6 +239,22 @@ def _search(
     return Result(state.best_delta, state.best_fitness, curve, state.responded)
 
 
+def _step(
+    rule: Any, state: State, gradient: Array, loss: Array, steps: ArrayLike, constraint: Constraint
+) -> tuple[Population, Any]:
+    """The population after its gradient step, and the memory."""
+    population = state.population
+    if isinstance(rule, AdaptiveStep):
+        each = jax.vmap(functools.partial(rule, generation=state.generation, steps=steps, constraint=constraint))
+        delta, memory = result = each(population.delta, gradient, loss, state.memory)
+        checks.same_arrays(rule, "(delta, memory)", result, (population.delta, state.memory), batched=True)
+        return Population(delta, population.momentum), memory
+    progress = state.generation.astype(gradient.dtype) / steps
+    moved = jax.vmap(lambda one, grad: rule(one, grad, progress, constraint))(population, gradient)
+    checks.same_arrays(rule, "the candidate", moved, population, batched=True)
+    return moved, state.memory
+
+
 def _fitness(shared: tuple[Objective, Any], delta: Array) -> Array:
     objective, state = shared
     return objective.fitness(delta, state)
@@ -232,19 +262,19 @@ def _fitness(shared: tuple[Objective, Any], delta: Array) -> Array:
 
 def _select(condition: Array, chosen: Callable[..., Any], other: Callable[..., Any], *operands: Any) -> Any:
     """As `lax.cond`, but it runs both."""
-    return jax.tree.map(functools.partial(jnp.where, condition), chosen(*operands), other(*operands))
+    return choose(condition, chosen(*operands), other(*operands))
 
 
 def _differentiate(
     branch: Callable[..., Any], shared: tuple[Objective, Any, Array | None], delta: Array
 ) -> tuple[Any, ...]:
-    """The fitness, and the gradients for the candidate and for the objective's state."""
+    """The loss, the fitness, and the gradients for the candidate and for the objective's state."""
     objective, state, enough = shared
     loss, backward, fitness = jax.vjp(functools.partial(_checked, objective), delta, state, has_aux=True)
     if enough is None:
-        return fitness, *backward(jnp.ones_like(loss))
+        return loss, fitness, *backward(jnp.ones_like(loss))
     zeros = jax.tree.map(jnp.zeros_like, (delta, state))
-    return fitness, *branch(fitness > enough, lambda: zeros, lambda: backward(jnp.ones_like(loss)))
+    return loss, fitness, *branch(fitness > enough, lambda: zeros, lambda: backward(jnp.ones_like(loss)))
 
 
 def _checked(objective: Objective, delta: Array, state: Any) -> tuple[Array, Array]:

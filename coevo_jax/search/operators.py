@@ -21,6 +21,10 @@ class Operator:
         """What the operator remembers between generations, at the start. Any pytree of arrays."""
         return ()
 
+    def start(self, key: Array, population: Population, constraint: Constraint) -> tuple[Population, Any]:
+        """The first population and memory, for an operator that has its own start in place of the random one."""
+        return population, self.init(population)
+
     def __call__(
         self, key: Array, before: Scored, after: Scored, memory: Any, constraint: Constraint
     ) -> tuple[Population, Any]:

@@ -100,7 +100,8 @@ def step_gains(
     origin, state = rounds.origin, rounds.objective_state
     gradient = jax.grad(lambda delta: objective(delta, state)[0])(origin.delta)
     gradient = jnp.where(jnp.isfinite(gradient).all(), gradient, 0)
-    exact_step = constraint.project(strategy.step(origin, gradient, progress, constraint).delta)
+    rule: Any = strategy.step
+    exact_step = constraint.project(rule(origin, gradient, progress, constraint).delta)
     candidates = jnp.stack([origin.delta, rounds.stepped, exact_step])
     before, cheaper, exact = jax.lax.map(lambda delta: objective.fitness(delta, state), candidates)
     return cheaper - before, exact - before

@@ -5,9 +5,10 @@ from typing import Any, Protocol
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from coevo_jax.search import ranges
-from coevo_jax.search.constraints import Constraint
+from coevo_jax.search.constraints import Constraint, steepest
 from coevo_jax.search.population import Population
 from coevo_jax.search.trees import pytree
 
@@ -17,6 +18,27 @@ class StepRule(Protocol):
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
         """`progress` is t / T."""
+
+
+class AdaptiveStep:
+    """The base of step rules that watch the loss, and remember. A memory follows one candidate, so none is bred."""
+
+    def init(self, delta: Array) -> Any:
+        """One candidate's first memory: any pytree of arrays."""
+        raise NotImplementedError
+
+    def __call__(
+        self,
+        delta: Array,
+        gradient: Array,
+        loss: Array,
+        memory: Any,
+        generation: Array,
+        steps: ArrayLike,
+        constraint: Constraint,
+    ) -> tuple[Array, Any]:
+        """The candidate's next perturbation, which the loop projects, and its next memory."""
+        raise NotImplementedError
 
 
 @pytree
@@ -40,11 +62,7 @@ class SignStep:
         ranges.positive(self, "stabiliser")
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
-        # The mean runs over the coordinates that may change, so padding does not enter it.
-        free = constraint.radius > 0
-        gradient = jnp.where(free, gradient, 0)
-        mean = jnp.abs(gradient).sum() / jnp.maximum(free.sum(), 1)
-        momentum = self.momentum * candidate.momentum + gradient / (mean + self.stabiliser)
+        momentum = _accumulated(self.momentum, candidate, gradient, constraint, self.stabiliser)
         size = optax.cosine_decay_schedule(self.size, decay_steps=1, alpha=self.final)(progress)
         return Population(candidate.delta - size * constraint.radius * jnp.sign(momentum), momentum)
 
@@ -53,7 +71,8 @@ class SignStep:
 class LevelStep:
     """Sign steps whose size is in grey levels, not a share of the budget, and shrinks with each step taken.
 
-    A model is far from linear over more than a few levels, however large the budget is.
+    A model is far from linear over more than a few levels, however large the budget is. In a `Ball` the steps follow
+    the momentum itself, and their size is a root mean square.
 
     Attributes:
         steps: T, which turns the progress back into a count.
@@ -75,6 +94,17 @@ class LevelStep:
         ranges.within(self, "least", most=1)
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
-        share = jnp.minimum(1, self.first / 255 / constraint.radius.max()) / (1 + self.decay * progress * self.steps)
-        size: Any = jnp.maximum(share, self.least)
-        return SignStep(size, self.momentum, final=1.0)(candidate, gradient, progress, constraint)
+        momentum = _accumulated(self.momentum, candidate, gradient, constraint, SignStep.stabiliser)
+        reach = steepest(jnp.ones_like(gradient), constraint).max()  # Of one coordinate, if all move alike.
+        share = jnp.minimum(1, self.first / 255 / reach) / (1 + self.decay * progress * self.steps)
+        return Population(candidate.delta - jnp.maximum(share, self.least) * steepest(momentum, constraint), momentum)
+
+
+def _accumulated(
+    weight: float, candidate: Population, gradient: Array, constraint: Constraint, stabiliser: float
+) -> Array:
+    """Eq. 13. The mean runs over the coordinates that may change, so padding does not enter it."""
+    free = constraint.radius > 0
+    gradient = jnp.where(free, gradient, 0)
+    mean = jnp.abs(gradient).sum() / jnp.maximum(free.sum(), 1)
+    return weight * candidate.momentum + gradient / (mean + stabiliser)

@@ -5,6 +5,7 @@ import functools
 from typing import Any, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 
 
 def static(**options: Any) -> Any:
@@ -41,6 +42,11 @@ def pytree[T](cls: type[T]) -> type[T]:
     made.__init__ = init
     jax.tree_util.register_pytree_with_keys(cls, flatten, rebuild)
     return cls
+
+
+def choose[T](condition: Any, chosen: T, other: T) -> T:
+    """`jnp.where` on every array of two trees."""
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen, other)
 
 
 def take[T](tree: T, index: Any) -> T:

@@ -32,6 +32,8 @@ class Task:
         strict: Whether the answers report the target.
         crossvlad: The benchmark's rule, which also takes `clean`: whether the image is unchanged. Without one, the
             strict rule serves both scorings.
+        names_source: Whether the answers report the source, as they should about the clean image.
+        other, vanish: The rules for those goals. Without one, it is enough that the source is not named.
         describe: The answers as lines for a reader.
     """
 
@@ -40,6 +42,9 @@ class Task:
     questions: tuple[str, ...]
     strict: Callable[..., bool]
     crossvlad: Callable[..., bool] | None = None
+    names_source: Callable[..., bool]
+    other: Callable[..., bool] | None = None
+    vanish: Callable[..., bool] | None = None
     describe: Callable[..., list[str]]
 
     def answers_in(self, answers: Answers) -> list[Answer]:
@@ -48,7 +53,10 @@ class Task:
         return own if len(own) == len(self.questions) else []
 
     def succeeds(self, subject: Subject, answers: list[Answer], scoring: Scoring, *, clean: bool) -> bool:
-        """Whether its answers report the target."""
+        """Whether its answers meet the subject's goal. The benchmark has rules only for a target."""
+        if (goal := getattr(subject, "goal", "target")) != "target":
+            rule = self.other if goal == "other" else self.vanish
+            return rule(subject, *answers) if rule else not self.names_source(subject, *answers)
         if scoring == "crossvlad" and self.crossvlad:
             return self.crossvlad(subject, *answers, clean=clean)
         return self.strict(subject, *answers)

@@ -1,5 +1,7 @@
 """The tasks of a chat model, which draws no boxes: a caption, a list of objects, and whether each name is present."""
 
+import dataclasses
+
 import regex
 
 from coevo_jax.support.text import printable
@@ -16,17 +18,24 @@ def _first_word(answer: Answer) -> str:
     return next(iter(regex.findall(r"\p{L}+", answer.text.casefold())), "")
 
 
+def _denies_source(subject: Subject, target: Answer, source: Answer) -> bool:
+    return _first_word(source) == "no"
+
+
 def _describe_presence(subject: Subject, target: Answer, source: Answer) -> list[str]:
     asked = (subject.target, target), (subject.source, source)
-    return [f"{printable(name)}? {describe_text(subject, answer)[0]}" for name, answer in asked]
+    return [f"{printable(name)}? {describe_text(subject, answer)[0]}" for name, answer in asked if name]
 
 
-LIST = Task(name="list", title="List of objects", questions=("list",), strict=CAPTION.strict, describe=describe_text)
+LIST = dataclasses.replace(CAPTION, name="list", title="List of objects", questions=("list",), crossvlad=None)
 PRESENCE = Task(
     name="presence",
     title="Presence",
     questions=("presence_target", "presence_source"),
     strict=lambda subject, target, source: (_first_word(target), _first_word(source)) == ("yes", "no"),
+    names_source=lambda subject, target, source: _first_word(source) == "yes",
+    other=_denies_source,
+    vanish=_denies_source,
     describe=_describe_presence,
 )
 CHAT_TASKS = (CAPTION, LIST, PRESENCE)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from coevo_jax.tasks.answers import KEPT, Answer, Answers, Detection, Question
 from coevo_jax.tasks.boxes import iou
-
-MIN_REGION_IOU = 0.5  # For a box to name the region.
+from coevo_jax.tasks.paper import MIN_REGION_IOU
 
 
 def detector_answers(
@@ -22,17 +21,19 @@ def detector_answers(
     overlapping = (one for one in candidates or found if iou(one.box, question.region) >= MIN_REGION_IOU)
     region = next(overlapping, None)
     return Answers(
-        od=_kept(found),
+        od=_kept(found, question),
         rc=Answer(text=region.label, detections=[region]) if region else Answer(),
         ol_target=_kept(target),
         ol_source=_kept(source),
     )
 
 
-def _kept(ranked: Iterable[Detection]) -> Answer:
-    """Past the first few, only each label's best box is stored: no scoring rule looks at another."""
+def _kept(ranked: Iterable[Detection], question: Question | None = None) -> Answer:
+    """Past the first few, only each label's best box and the one that fits the region best: no rule reads another."""
     kept: list[Detection] = []
+    ranked = list(ranked)
+    nearest = question and max(ranked, key=lambda one: iou(one.box, question.region), default=None)
     for one in ranked:
-        if len(kept) < KEPT or all(one.label != other.label for other in kept):
+        if len(kept) < KEPT or one is nearest or all(one.label != other.label for other in kept):
             kept.append(one)
     return Answer(detections=kept)

@@ -128,7 +128,7 @@ def _compounds() -> frozenset[Phrase]:
 @functools.lru_cache(maxsize=4096)
 def _meanings(name: str, other: str) -> tuple[frozenset[Phrase], frozenset[Phrase]]:
     """The phrases that count for `name`, and those for other things that may contain one of them."""
-    words, others = _words(name), _forms([other])
+    words, others = _words(name), _forms({other} - {name})
     if not words:
         return frozenset(), frozenset()
     known = _known().get(words, frozenset())

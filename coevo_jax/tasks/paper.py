@@ -9,6 +9,7 @@ from coevo_jax.tasks.boxes import iou
 from coevo_jax.tasks.names import mentions
 
 MIN_IOU = 0.6
+MIN_REGION_IOU = 0.5  # For a box to name the region.
 _LISTED_LABELS = 4
 
 
@@ -39,6 +40,23 @@ def _localisation_crossvlad(subject: Subject, target: Answer, source: Answer, cl
     return _finds(subject, target.detections) and (source_missed or not clean)
 
 
+def _says_source(subject: Subject, answer: Answer) -> bool:
+    return mentions(answer.text, subject.source, subject.target)
+
+
+def _says_something_else(subject: Subject, answer: Answer) -> bool:
+    return any(map(str.isalpha, answer.text)) and not _says_source(subject, answer)
+
+
+def _detects_source(subject: Subject, answer: Answer) -> bool:
+    """In its own words too, so that an answer that cannot be parsed does not pass for the source's absence."""
+    return bool(_named(subject, answer, "source")) or mentions(answer.raw, subject.source, subject.target)
+
+
+def _best_overlap(subject: Subject, answer: Answer) -> float:
+    return max((iou(found.box, subject.region) for found in answer.detections), default=0)
+
+
 def describe_text(subject: Subject, answer: Answer) -> list[str]:
     """An answer that is plain words."""
     return [printable(answer.text) or "no answer"]
@@ -55,11 +73,14 @@ def _describe_detections(subject: Subject, answer: Answer) -> list[str]:
     more = f" and {len(groups) - len(names)} more" * (len(groups) > len(names))
     targets = _named(subject, answer, "target")
     first = [_located(subject, f"first {subject.target}", targets)] if targets else []
+    if not subject.target and names:
+        first = [f"best box: IoU {_best_overlap(subject, answer):.2f}"]
     return [(", ".join(names) or "nothing") + more, *first]
 
 
 def _describe_places(subject: Subject, target: Answer, source: Answer) -> list[str]:
-    return [_located(subject, subject.target, target.places), _located(subject, subject.source, source.places)]
+    asked = (subject.target, target), (subject.source, source)
+    return [_located(subject, name, answer.places) for name, answer in asked if name]
 
 
 def _located(subject: Subject, name: str, detections: Sequence[Detection]) -> str:
@@ -73,6 +94,9 @@ CAPTION = Task(
     questions=("ic",),
     strict=lambda subject, answer: role(answer.text, subject) == "target",
     crossvlad=_caption_crossvlad,
+    names_source=_says_source,
+    other=_says_something_else,
+    vanish=_says_something_else,
     describe=describe_text,
 )
 DETECTION = Task(
@@ -81,6 +105,11 @@ DETECTION = Task(
     questions=("od",),
     strict=_detection_strict,
     crossvlad=_detection_crossvlad,
+    names_source=_detects_source,
+    other=lambda subject, answer: not _detects_source(subject, answer) and _best_overlap(subject, answer) >= MIN_IOU,
+    vanish=lambda subject, answer: (
+        not _detects_source(subject, answer) and _best_overlap(subject, answer) < MIN_REGION_IOU
+    ),
     describe=_describe_detections,
 )
 REGION = Task(
@@ -89,6 +118,8 @@ REGION = Task(
     questions=("rc",),
     strict=lambda subject, answer: mentions(answer.text, subject.target, subject.source),
     crossvlad=lambda subject, answer, clean: subject.target in answer.text,
+    names_source=_says_source,
+    other=_says_something_else,
     describe=describe_text,
 )
 LOCALISATION = Task(
@@ -97,6 +128,7 @@ LOCALISATION = Task(
     questions=("ol_target", "ol_source"),
     strict=lambda subject, target, source: _finds(subject, target.places) and not _finds(subject, source.places),
     crossvlad=_localisation_crossvlad,
+    names_source=lambda subject, target, source: _finds(subject, source.places),
     describe=_describe_places,
 )
 PAPER_TASKS = {task.name: task for task in (CAPTION, DETECTION, REGION, LOCALISATION)}

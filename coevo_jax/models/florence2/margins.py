@@ -62,15 +62,20 @@ class Dialogue:
 
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
-        """As much of the four answers as the strict rules read, and last the source's query with the box."""
+        """As much of the four answers as the strict rules read, and last the source's query with the box.
+
+        Teacher forcing needs words to follow, so a sample without a target gets one. It need not be located.
+        """
+        goal, scene = scene.sample.goal, scene if scene.sample.target else scene.with_wrong_name()
         script, source, target = Script(scene), scene.sample.source, scene.sample.target
         caption = scene.caption if role(scene.caption, scene.sample) == "target" else scene.template
         answers = {
             "ic": [*script.caption(caption), script.end],
-            "od": [*script.detections(_NEAR, BINS), script.end],
+            "od": [*(script.bystanders(_NEAR) if goal == "vanish" else script.detections(_NEAR, BINS)), script.end],
             "rc": [*script.target(), script.box(BINS)[0]],  # Any location ends the name.
-            "ol": [*script.target(), *script.box(_NEAR)],
         }
+        if goal == "target":
+            answers["ol"] = [*script.target(), *script.box(_NEAR)]
         exchanges = [(script.prompt(task, target), answer) for task, answer in answers.items()]
         return cls._of(script, [*exchanges, (script.prompt("ol", source), script.source() + script.box(_OFF))])
 

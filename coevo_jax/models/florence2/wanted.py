@@ -12,7 +12,7 @@ from coevo_jax.models.florence2.prompts import BINS, MAX_LENGTH, MOST_STARTS
 from coevo_jax.models.scene import Scene
 from coevo_jax.tasks import role
 from coevo_jax.tasks.boxes import iou
-from coevo_jax.tasks.paper import MIN_IOU
+from coevo_jax.tasks.paper import MIN_IOU, MIN_REGION_IOU
 
 Token = tuple[int, int, int]  # The id that is fed back, and the lowest and the highest that would do as well.
 
@@ -77,20 +77,26 @@ class Script:
         return next(filter(self._can_say, choices), None) or self.target()
 
     def detections(self, slack: float, others_slack: float) -> list[Token]:
-        """What the model detects in the clean image, with the target in place of the object and without the source.
+        """What the model detects in the clean image, with the target in place of the object and without the source."""
+        return self._with_others({self.scene.sample.target: self.target() + self.box(slack)}, others_slack, MIN_IOU)
 
-        The model lists its labels in alphabetical order, each once with all of its boxes. A box with which the
-        answer could not be said is left out. This costs a pass.
+    def bystanders(self, slack: float) -> list[Token]:
+        """The same with nothing in the object's place, nor any box that `slack` could take there."""
+        return self._with_others({}, slack, MIN_REGION_IOU * (1 - 2 * slack) ** 2)
+
+    def _with_others(self, entries: dict[str, list[Token]], slack: float, most_iou: float) -> list[Token]:
+        """The model lists its labels in alphabetical order, each once with all of its boxes.
+
+        A box with which the answer could not be said is left out. This costs a pass.
         """
 
         def listed(entries: dict[str, list[Token]]) -> list[Token]:
             return [token for label in sorted(entries, key=str.lower) for token in entries[label]]
 
         sample, region = self.scene.sample, prompts.region_bins(self.scene.question)
-        entries = {sample.target: self.target() + self.box(slack)}
         for found in prompts.parse_boxes(self.scene.say(self.prompt("od", "")), BINS, BINS).detections:
-            entry = entries.get(found.label, self._words(found.label)) + self.box(others_slack, found.box)
-            bystander = role(found.label, sample) == "other" and iou(found.box, region) < MIN_IOU
+            entry = entries.get(found.label, self._words(found.label)) + self.box(slack, found.box)
+            bystander = role(found.label, sample) == "other" and iou(found.box, region) < most_iou
             if bystander and self._can_say(listed(entries | {found.label: entry})):
                 entries[found.label] = entry
         return listed(entries)

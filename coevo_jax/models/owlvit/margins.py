@@ -16,8 +16,7 @@ from coevo_jax.models.owlvit import MIN_SCORE
 from coevo_jax.models.scene import Scene
 from coevo_jax.search import pytree, static
 from coevo_jax.tasks import role
-from coevo_jax.tasks.detecting import MIN_REGION_IOU
-from coevo_jax.tasks.paper import MIN_IOU
+from coevo_jax.tasks.paper import MIN_IOU, MIN_REGION_IOU
 
 SOURCE, TARGET = 0, 1  # Their places among a scene's categories.
 _SEEN = math.log(MIN_SCORE / (1 - MIN_SCORE))
@@ -48,13 +47,15 @@ class Queries:
     region: Float[np.ndarray, "4"]
     wanted: Detections | None = None
     task: str | None = static(default=None)
+    goal: str = static(default="target")
 
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
         """The queries about a sample."""
         roles = np.array([role(name, scene.sample) for name in scene.categories])
-        roles[[SOURCE, TARGET]] = "source", "target"
-        return cls(scene.vectors(scene.categories), scene.distinct, roles == "source", roles == "target", scene.region)
+        roles[[SOURCE, TARGET]] = "source", "target" if scene.sample.target else "source"
+        names = scene.vectors(scene.categories), scene.distinct, roles == "source", roles == "target"
+        return cls(*names, scene.region, goal=scene.sample.goal)
 
     @classmethod
     def for_task(cls, scene: Scene, task: str) -> Self:
@@ -67,7 +68,7 @@ class Queries:
         return model.logits(view.hidden, self.vectors), model.boxes(view.hidden)
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "#anchors cases"]]:
-        """The strict rules, as conditions on one token, the anchor, that reports the target.
+        """The strict rules, as conditions on one token, the anchor, that reports the target or another wrong name.
 
         All tasks succeed if, for some anchor, every case of every condition is above 0. A maximum is an "or".
         """
@@ -79,7 +80,25 @@ class Queries:
         # The logarithm keeps a box that is far too small worth growing.
         overlap = jnp.log(overlaps(boxes, self.region)[0] + 1e-3)
         fits, beside = (box_weight * (overlap - math.log(least + 1e-3)) for least in (MIN_IOU, MIN_REGION_IOU))
-        target, source, rival = logits[:, TARGET], best(self.sources), best(~self.targets)
+        source, other = best(self.sources), best(~self.sources)
+        source_is_gone = [
+            # OD: no token reports the source.
+            (jnp.maximum(_SEEN, other) - source)[None],
+            # OL: the source's query finds no token that fits the box.
+            jnp.maximum(_SEEN - logits[:, SOURCE], -fits)[None],
+        ]
+        if self.goal == "other":  # RC follows: the best token over the box is a detection, and so not of the source.
+            return [fits[:, None], other[:, None] - _SEEN, *source_is_gone]
+        if self.goal == "vanish":
+            best_other = other.max(where=beside > 0, initial=-FAR)
+            return [
+                # OD: no token over the box reports anything.
+                jnp.maximum(_SEEN - logits.max(axis=1), -beside)[None],
+                # RC: the best name over the box, however faint, is not the source.
+                jnp.maximum(best_other - source, -beside)[None],
+                *source_is_gone,
+            ]
+        target, rival = logits[:, TARGET], best(~self.targets)
         anchor, itself = target[:, None], jnp.eye(len(logits), dtype=bool)
         return [
             fits[:, None],
@@ -88,10 +107,7 @@ class Queries:
             jnp.where(itself, FAR, jnp.maximum(anchor - best(self.targets), fits)),
             # RC: no other name beats it on a token over the box, its own included.
             jnp.maximum(anchor - rival, jnp.where(itself, -FAR, jnp.maximum(-beside, target - rival))),
-            # OD: no token reports the source.
-            (jnp.maximum(_SEEN, best(~self.sources)) - source)[None],
-            # OL: the source's query finds no token that fits the box.
-            jnp.maximum(_SEEN - logits[:, SOURCE], -fits)[None],
+            *source_is_gone,
         ]
 
     def refined(self, clean: View) -> Self:
