@@ -125,7 +125,7 @@ def test_the_command_with_a_real_child_and_the_runs_own_model(run, work, monkeyp
     assert len({str(answers) for verdict in verdicts(run)["a"].values() for _, answers in verdict}) == 8
     printed = capsys.readouterr()
     assert "best+jpeg:75" in printed.out and "4/4, undefended: OD " in printed.err
-    assert "all tasks after jpeg:75 " in printed.err
+    assert "all tasks surviving jpeg:75 " in printed.err
     assert (run / "report.html").exists()
 
 

@@ -25,7 +25,8 @@ from tests.searches import PHOTO, Executor, change_of, outside, sample
 
 SAMPLE = sample(target_image=demo.PHOTOGRAPH.resolve())
 WHOLE = {"pgd", "coevo-nobox", "mf-it", "mf-ii", "mix-attack", "tlm-ic", "tlm-od", "tlm-rc", "tlm-ol"}
-ON_OWLVIT = [name for name in methods.METHODS if name not in ("tlm-ic", "attack-bard", "joint")]
+ON_MARGINS = ("joint", "apgd", "square")
+ON_OWLVIT = [name for name in methods.METHODS if name not in ("tlm-ic", "attack-bard", *ON_MARGINS)]
 PICTURE = PHOTO[::-1, ::-1].copy()  # Searched, so that the target's picture is another.
 
 
@@ -86,7 +87,7 @@ def test_each_method_differs_from_the_papers_where_it_is_meant_to():
         "attack-bard": whole.replace(loss=TaskLoss("ic")),
         **{f"tlm-{task}": whole.replace(loss=TaskLoss(task)) for task in ("ic", "od", "rc", "ol")},
     }
-    built = {name: methods.build(Settings(method=name).checked()) for name in methods.METHODS if name != "joint"}
+    built = {name: methods.build(Settings(method=name).checked()) for name in methods.METHODS if name not in ON_MARGINS}
     assert built == expected
 
 
@@ -205,6 +206,7 @@ STEP = {"step_size", "momentum", "stabiliser"}
 COEVO = {"recompute", "steps", "seed", "chunk", "population", "mutation", "negative_weight", *STEP, *TEXT_SIDE}
 STOPS = {"chunk", "recompute", "margin"}
 ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passes", "smallest_epsilon", "precision"}
+ALWAYS |= {"goal", "norm"}
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_a_whole_run_without_a_target(tmp_path, tiny_owlvit):
         photograph, SAMPLES[0].box, "cat", out=tmp_path / "run", model=tiny_owlvit, goal="other", **given
     )
     rates = run.summary.judges[tiny_owlvit.name].rates["strict"]
-    assert (rates["clean"]["all_tasks"].successes, rates["changed"]["all_tasks"].successes) == (0, 1)
+    assert (rates["clean"]["all_tasks"].value, rates["changed"]["all_tasks"].value) == (0, 1)
     assert (
         run.record.audit.l2 == pytest.approx(np.linalg.norm(change_of(run.image, PHOTO)) / 255)
         and run.record.audit.l2 <= 6
