@@ -10,7 +10,7 @@ import pytest
 import tyro
 
 import coevo_jax
-from coevo_jax import methods, objectives, run, search
+from coevo_jax import defences, methods, objectives, run, search
 from tests.searches import PHOTO, Executor, change_of, outside, sample
 
 ROOT = Path(__file__).parents[1]
@@ -57,6 +57,16 @@ def test_an_own_method_fits_30_lines_and_searches_as_its_command_says(module, ex
     assert log.fitness > log.clean_fitness
     assert 0 < change_of(changed, PHOTO).max() <= 8
     assert not outside(change_of(changed, PHOTO), sample().box).any()
+
+
+def test_the_defences_of_the_docs_apply(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "defences.md").read_text()
+    (tmp_path / "mine.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    named = re.findall(r"mine:\S+", page)
+    assert len({defences.apply(one, PHOTO).tobytes() for one in named} - {PHOTO.tobytes()}) == len(named) == 3
+    del sys.modules["mine"]
 
 
 @pytest.mark.parametrize("package", [coevo_jax, objectives, search], ids=lambda package: package.__name__)
