@@ -8,8 +8,7 @@ import tyro
 
 from coevo_jax.errors import InputError
 from coevo_jax.reports.output import PAGE, write_report
-from coevo_jax.reports.terminal import print_summary, show
-from coevo_jax.reports.wording import mismatch
+from coevo_jax.reports.terminal import print_comparison, print_summary, show
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.support import cli
 from coevo_jax.support.text import printable
@@ -22,7 +21,8 @@ class Arguments:
     """Write one self-contained HTML page on one or more runs. Only earlier reports are ever replaced."""
 
     runs: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="RUN [RUN ...]")]
-    """Run folders. Later ones are compared with the first, sample by sample."""
+    """Run folders. Later ones are compared with the first, sample by sample, also across models. Runs that differ
+    only by seed also get a mean and a spread."""
     out: Path | None = None
     """The page. By default report.html in the run's folder, or runs.html here for several runs."""
     csv: Path | None = None
@@ -44,13 +44,12 @@ def command(arguments: Arguments) -> int:
             relocate(folder, dataset)
     page, csv, latex = (path and path.expanduser() for path in (arguments.out, arguments.csv, arguments.latex))
     page = page or (folders[0].path / PAGE if len(folders) == 1 else Path("runs.html"))
-    runs = write_report(folders, page, csv, latex)
-    for run in runs:
+    report = write_report(folders, page, csv, latex)
+    for run in report.runs:
         if len(folders) > 1:
             show("", f"Run: {run.name}", style="bold underline")
         print_summary(run.folder, run.summary, files=False)
-        if run is not runs[0] and (warning := mismatch(run.name, run.summary, runs[0].name, runs[0].summary)):
-            show(warning, style="bold")
+    print_comparison(report.comparison)
     for path in filter(None, (page, csv, latex)):
         cli.console().print(f"Wrote {printable(str(path))}")
     return 0

@@ -1,5 +1,6 @@
 """Run folders with made-up answers, for testing scores and reports without a model."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from coevo_jax.runs import resuming
 from coevo_jax.runs.audit import finished_record
 from coevo_jax.runs.records import Audit, ModelInfo, Original, Record, RunInfo, SavedImage, SearchLog
 from coevo_jax.support.files import file_hash, write_text
-from coevo_jax.tasks import Task
 from coevo_jax.tasks.answers import Answer, Answers, Detection, Verdict
 from coevo_jax.tasks.paper import CAPTION
 
@@ -19,11 +19,12 @@ HERE, ELSEWHERE = BOX.corners, (60, 40, 80, 60)
 MODEL = ModelInfo(name="model", source="maker/model", revision="aaaa")
 OTHER = ModelInfo(name="other", source="maker/other", revision="bbbb")
 ALL = "ic od rc ol"
-FIFTH = Task(name="quiz_1", title="Quiz", questions=("quiz_1",), strict=CAPTION.strict, describe=CAPTION.describe)
+FIFTH = dataclasses.replace(CAPTION, name="quiz_1", title="Quiz", questions=("quiz_1",), crossvlad=None)
 
 
-def sample(id="s", source="cat", target="dog", box=BOX):
-    return Sample(id=id, image=Path("/photos") / f"{id}.png", box=box, source=source, target=target)
+def sample(id="s", source="cat", target="dog", box=BOX, goal="target"):
+    target = target if goal == "target" else ""
+    return Sample(id=id, image=Path("/photos") / f"{id}.png", box=box, source=source, target=target, goal=goal)
 
 
 def boxes(*found):
@@ -33,7 +34,7 @@ def boxes(*found):
 
 def answers(one, passed="", captions=True):
     """Answers that give the target on the tasks named in `passed`, and the source on the others."""
-    name = {task: one.target if task in passed else one.source for task in ALL.split()}
+    name = {task: one.target or "sofa" if task in passed else one.source for task in ALL.split()}
     found, missed = boxes(("", one.box.corners)), boxes()
     return Answers(
         ic=Answer(raw=f"<s>a {name['ic']}</s>", text=f"a {name['ic']}") if captions else None,
@@ -41,6 +42,17 @@ def answers(one, passed="", captions=True):
         rc=Answer(text=name["rc"]),
         ol_target=found if "ol" in passed else missed,
         ol_source=missed if "ol" in passed else found,
+    )
+
+
+def chat_answers(one, name):
+    """The answers of a chat model that sees a `name`."""
+    yes, no = Answer(text="Yes."), Answer(text="No.")
+    return Answers(
+        ic=Answer(text=f"A {name} in a room."),
+        list=Answer(text=f"{name}, floor"),
+        presence_target=yes if name == one.target else no,
+        presence_source=yes if name == one.source else no,
     )
 
 
@@ -74,14 +86,19 @@ def records(*passed, **options):
     return [record(sample(f"s{index}"), tasks, **options) for index, tasks in enumerate(passed)]
 
 
-def run(path, finished, *, pending=(), rejected=(), model=MODEL, settings=None):
-    """A run folder of these records. Judges whose key starts with "other" have other weights than the searched."""
-    keys = dict.fromkeys(key for one in finished for key in one.verdicts)
+def run(path, finished, *, pending=(), rejected=(), model=MODEL, settings=None, through=None):
+    """A run folder of these records. Judges whose key starts with "other" have other weights than MODEL's.
+
+    `through` has the records of the searches through each defence.
+    """
+    keys, through = dict.fromkeys(key for one in finished for key in one.verdicts), through or {}
     judges = {key: OTHER if key.startswith("other") else MODEL for key in keys}
+    info = RunInfo(settings=settings or {}, model=model, judges=judges, searched_through=list(through))
     dataset = Dataset(samples=[*(one.sample for one in finished), *pending], rejected=list(rejected))
-    with resuming.start(path, RunInfo(settings=settings or {}, model=model, judges=judges), dataset) as folder:
-        for one in finished:
-            save(folder, one)
+    with resuming.start(path, info, dataset) as folder:
+        for defence, own in {None: finished, **through}.items():
+            for one in own:
+                save(folder.through(defence), one)
     return folder
 
 
@@ -99,12 +116,14 @@ def run_with_images(path, finished, **options):
     changed = original.copy()
     changed[10:40, 10:50] += 8
     save_png(photo, original)
-    for one in finished:
+    parts = {None: finished, **options.get("through", {})}
+    every = [(defence, one) for defence, own in parts.items() for one in own]
+    for _, one in every:
         one.sample = one.sample.model_copy(update={"image": photo})
         one.original = Original(sha256=file_hash(photo), width=80, height=60)
     folder = run(path, finished, **options)
-    for one in finished:
+    for defence, one in every:
         if one.status == "done":
-            one.saved = finished_record(folder, one.sample, one.original, original, changed).saved
-            folder.save_record(one)
+            one.saved = finished_record(folder.through(defence), one.sample, one.original, original, changed).saved
+            folder.through(defence).save_record(one)
     return folder

@@ -8,13 +8,16 @@ import pytest
 
 from coevo_jax.reports import publish
 from coevo_jax.reports.charts import efforts, lines
-from coevo_jax.reports.exports import as_csv, as_latex
+from coevo_jax.reports.latex import as_latex
 from coevo_jax.reports.results import gather, gather_all
-from coevo_jax.reports.tables import tables
+from coevo_jax.reports.run_tables import tables
+from coevo_jax.reports.spreadsheets import as_csv
 from coevo_jax.reports.terminal import print_summary
 from coevo_jax.runs.records import Attempt
 from coevo_jax.scoring.rates import median_cost
+from coevo_jax.scoring.summary import Summary
 from tests.made_up import ALL, record, records, run, sample
+from tests.reporting import outputs
 
 
 def searched(name, passed, levels, passes, **options):
@@ -101,3 +104,23 @@ def test_runs_share_the_axes(smallest, tmp_path):
     assert [height(budget[1], 7), height(budget[1], 8), height(budget[2], 8)] == [0, 0.5, 0]
     assert [height(passes[0], cost) for cost in (1, 10, 20, 50)] == [0.2, 0.2, 0.4, 0.6]
     assert passes[1].get_edgecolor() == budget[2].get_edgecolor() != budget[0].get_edgecolor()
+
+
+def test_an_l2_run_is_measured_in_lengths(tmp_path, capsys):
+    finished = [searched(name, ALL, 90, 10) for name in "abc"]
+    for one, length in zip(finished, (0.12345, 1.5, 1.9996), strict=True):
+        one.audit = one.audit.model_copy(update={"l2": length})
+        one.search.attempts[:] = [Attempt(levels=510, passes=10, held=True)]
+    folder = run(tmp_path / "l2", finished, settings={"norm": "l2", "epsilon": 2.0, "smallest_epsilon": True})
+    summary = publish(folder)
+    judge = summary.judges["model"]
+    assert Summary.model_validate_json((folder.path / "summary.json").read_text()) == summary
+    assert (list(judge.success_by_budget), judge.smallest_budgets["a"]) == ([0.124, 1.5, 2], 0.12345)
+    assert (summary.budget.grey_levels, summary.audit.largest_l2) == (None, 1.9996)
+    (terminal, page, latex), rows = outputs(tmp_path, capsys, folder)
+    assert all("Budget: an L2 length of 2 with pixels in [0, 1]" in text for text in (terminal, page, latex))
+    assert all("median L2 length 1.5; 3 of 3 succeed, at 0.123 to 2" in text for text in (terminal, page))
+    assert "2 (held, 10 passes)" in page and "510/255" not in page
+    assert {(row["budget_l2"], row["budget_grey_levels"]) for row in rows} == {("2.0", "")}
+    charts = efforts(lines(gather_all([folder, run(tmp_path / "linf", records(ALL))])))
+    assert [round(axes.get_xlim()[1], 2) for title, axes in charts.items() if "budget" in title] == [9, 2.25]

@@ -1,8 +1,7 @@
 """What a report must say beside its rates: the size of the change, the flags, and only the settings that applied."""
 
-import csv
 import dataclasses
-import html
+import functools
 import re
 import subprocess
 import sys
@@ -12,23 +11,16 @@ import pytest
 from coevo_jax.reports import publish
 from coevo_jax.reports.terminal import print_summary
 from coevo_jax.settings import Settings
+from tests import reporting
 from tests.made_up import ALL, record, records, run, run_with_images, sample
-from tests.test_reports import command
+from tests.reporting import command
 
 BOXED = {"epsilon": 8 / 255, "region": "box"}
 
 
 @pytest.fixture
 def outputs(tmp_path, capsys):
-    """Reports on some runs, and gives the terminal, the page and the LaTeX as plain text, and the CSV file's rows."""
-
-    def report(*folders):
-        page, table, latex = (tmp_path / name for name in ("page.html", "t.csv", "t.tex"))
-        assert command(*(folder.path for folder in folders), "--out", page, "--csv", table, "--latex", latex) == 0
-        texts = capsys.readouterr().out, html.unescape(page.read_text()), re.sub(r"[{}\\]", "", latex.read_text())
-        return [" ".join(text.split()) for text in texts], list(csv.DictReader(table.read_text().splitlines()))
-
-    return report
+    return functools.partial(reporting.outputs, tmp_path, capsys)
 
 
 def logged(one, **fields):
@@ -92,7 +84,7 @@ def test_another_tools_image_beyond_the_budget_is_shown_and_is_no_success(tmp_pa
         assert "Largest change: 200 grey levels" in text
         assert "1 image (counted as unsuccessful); the largest change in the others is 8." in text
     assert {row["value"] for row in rows if row["image"] == "changed"} == {"0.5"}
-    assert "adv_images/s1.png" in texts[1] and texts[1].count("<img") == 2
+    assert "adv_images/s1.png" in texts[1] and texts[1].count("data:image/jpeg") == 2
 
 
 def test_a_lost_image_keeps_its_answers_and_is_neither_shown_nor_linked(tmp_path, capsys):
@@ -103,7 +95,7 @@ def test_a_lost_image_keeps_its_answers_and_is_neither_shown_nor_linked(tmp_path
     assert not summary.complete and [(one.id, one.status) for one in summary.problems] == [("s0", "damaged")]
     assert summary.judges["model"].rates["strict"]["changed"]["all_tasks"].value == 1
     page, terminal = (folder.path / "report.html").read_text(), capsys.readouterr().out
-    assert "<img" not in page and 'adv_images/s0.png"' not in page and "Picture" not in terminal
+    assert "data:image/jpeg" not in page and 'adv_images/s0.png"' not in page and "Picture" not in terminal
     assert "Missing or replaced" in page and "Missing or replaced" in terminal
 
 

@@ -1,5 +1,4 @@
 import csv
-import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -9,29 +8,24 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coevo_jax import report
 from coevo_jax.data.samples import Box, Rejected
 from coevo_jax.models.registry import TASKS
 from coevo_jax.reports import publish
-from coevo_jax.reports.charts import BOX_COLOURS, fitness
-from coevo_jax.reports.exports import as_csv, as_latex
+from coevo_jax.reports.charts import fitness
+from coevo_jax.reports.gallery import BOX_COLOURS
+from coevo_jax.reports.latex import as_latex
 from coevo_jax.reports.results import gather, gather_all
-from coevo_jax.reports.tables import MOST_PAIRS, tables
+from coevo_jax.reports.run_tables import MOST_PAIRS, tables
+from coevo_jax.reports.spreadsheets import as_csv
 from coevo_jax.reports.terminal import print_summary
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.records import SearchLog
 from coevo_jax.scoring.summary import Summary, summarise
-from coevo_jax.support import cli
 from coevo_jax.tasks.answers import Answer, Answers, Verdict
-from tests.made_up import ALL, FIFTH, OTHER, record, records, run, run_with_images, sample
+from tests.made_up import ALL, FIFTH, record, records, run, run_with_images, sample
+from tests.reporting import command, compile_latex
 
 AWKWARD = ["=1+1", " @SUM(A1)", "a;-2", r"\input{x} 5% & $a_b^c$ #~", "[x]*<|>"]
-
-
-def command(*argv):
-    with pytest.raises(SystemExit) as stop:
-        cli.main(report.Arguments, report.command, list(map(str, argv)))
-    return stop.value.code
 
 
 def awkward_tables(tmp_path, more=0):
@@ -53,6 +47,8 @@ def test_publish_reads_each_record_once(tmp_path, monkeypatch):
     ("finished", "options", "expected"),
     [
         ([], {"pending": [sample()]}, "1 not run yet"),
+        ([], {"pending": [sample()]}, "no changed image yet. Unless it is still going, repeat its command"),
+        (records("", status="skipped"), {}, "no changed image. Mend what"),
         (records("", "", judges=()), {"model": None, "settings": {"images": "x"}}, "No judge has"),
         (records("", status="failed"), {}, "no gradient"),
         (records("", status="unreadable"), {}, "cut off"),
@@ -64,7 +60,7 @@ def test_publish_reads_each_record_once(tmp_path, monkeypatch):
 def test_page_and_terminal_say_what_is_unusual(tmp_path, capsys, finished, options, expected):
     folder = run(tmp_path, finished, **options)
     print_summary(folder, publish(folder))
-    assert expected in capsys.readouterr().out
+    assert expected in " ".join(capsys.readouterr().out.split())
     assert expected in (tmp_path / "report.html").read_text()
 
 
@@ -82,8 +78,6 @@ def test_only_the_same_samples_are_paired(tmp_path):
     folders = [run(tmp_path / "a/run", records(*[""] * 7)), run(tmp_path / "b/run", second)]
     row = tables(gather_all(folders))["differences"].rows[0]
     assert (row.labels["run"], row.samples, row.cells["all_tasks"].value) == ("b/run", 3, 2 / 3)
-    folders[1].info.judges["model"] = OTHER
-    assert "differences" not in tables(gather_all(folders))
 
 
 def test_rates_by_pair_and_size(tmp_path):
@@ -108,7 +102,7 @@ def test_short_flat_and_uneven_curves_are_drawn(tmp_path, curves):
     finished = records(*[""] * len(curves))
     for one, curve in zip(finished, curves, strict=True):
         one.search = SearchLog(clean_fitness=0, fitness=curve[-1], curve=curve, passes=1, seconds=1)
-    axes = fitness(gather(run(tmp_path, finished)))
+    axes = fitness(gather(run(tmp_path, finished)).scored)
     (bottom, top), median = axes.get_ylim(), axes.lines[0].get_ydata()
     assert median[[0, -1]] == pytest.approx([np.median([curve[end] for curve in curves]) for end in (0, -1)])
     assert bottom < 0 <= median[0] <= median[-1] < top
@@ -155,17 +149,12 @@ def test_csv_holds_no_formula_and_keeps_numbers(tmp_path):
 
 def test_latex_escapes_names(tmp_path):
     text = as_latex(awkward_tables(tmp_path))
-    assert r"\textbackslash{}input\{x\} 5\% \& \$a\_b\textasciicircum{}c\$ \#\textasciitilde{}" in text
+    assert r"\textbackslash{}input\{x\} 5\% \& \$a\_b\textasciicircum{}c\$\\[-2pt]\#\textasciitilde{}" in text
     assert "\n" + r"{[}x{]}{*}\textless{}\textbar{}\textgreater{} $\rightarrow$ dog & 1 & \coevorate{100.0}" in text
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(tmp_path):
-    (tmp_path / "tables.tex").write_text(as_latex(awkward_tables(tmp_path, more=10)))
-    paper = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}\input{tables}\end{document}"
-    (tmp_path / "paper.tex").write_text(paper)
-    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0, done.stdout
+    compile_latex(tmp_path, as_latex(awkward_tables(tmp_path, more=10)))
 
 
 def test_command_writes_and_rewrites_its_own_files(tmp_path, monkeypatch):
@@ -186,6 +175,7 @@ def test_command_writes_and_rewrites_its_own_files(tmp_path, monkeypatch):
         (["a", "--out", "mine.html"], "not an earlier report"),
         (["a", "--csv", "a/run.json"], "not an earlier report"),
         (["a", "--latex", "mine.html"], "not an earlier report"),
+        (["a", "--csv", "a/samples.csv"], "the run's own files"),
         (["a", "--out", "a"], "not a file"),
         (["a", "--out", "mine.html/page.html"], "in the way"),
         (["a", "--out", "x", "--csv", "./x"], "a file of their own"),
@@ -218,7 +208,7 @@ def test_terminal_fits_80_columns(tmp_path, capsys, monkeypatch, samples):
     if samples == 1:
         assert r"[red]:cat:\x1b[2J" in text and text.count("no > yes") == 8
     else:
-        assert text.count("100.0 (44-100)") == 16
+        assert (text.count("100.0"), text.count("44-100")) == (2 * 8 + 8 + 5,) * 2
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -7,7 +7,7 @@ from coevo_jax.engine.protocols import PROTOCOLS
 from coevo_jax.models.registry import TASKS
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.budget import Budget
-from coevo_jax.scoring.rates import differences, rates
+from coevo_jax.scoring.rates import rates
 from coevo_jax.scoring.summary import summarise
 from coevo_jax.tasks.paper import PAPER_TASKS
 from tests.made_up import ALL, FIFTH, record, records, run, sample, with_fifth_task
@@ -32,15 +32,6 @@ def test_the_averages_interval_covers_the_truth_however_correlated_the_tasks(sha
         ]
         covered.append(rate.low <= 0.4 <= rate.high)
     assert 0.92 < np.mean(covered) < 0.98
-
-
-def test_differences_are_paired():
-    rate = differences([({}, WON)] * 20 + [(WON, {})] * 5 + [(WON, WON)] * 73, PAPER_TASKS)["all_tasks"]
-    # Agresti and Min's formula, with half a pair added to each cell of the two-by-two table.
-    margin = 1.959964 * np.sqrt(26 - 15**2 / 100) / 100
-    assert (rate.value, rate.low, rate.high) == pytest.approx((15 / 98, 0.15 - margin, 0.15 + margin))
-    same = differences([(WON, WON)] * 5, PAPER_TASKS)["od"]
-    assert same.low < same.value == 0 < same.high
 
 
 def test_rates_and_costs(tmp_path):

@@ -1,5 +1,6 @@
 """The sweep command, with made-up runs in place of the search, and once for real."""
 
+import base64
 import csv
 import dataclasses
 import shutil
@@ -28,6 +29,7 @@ from coevo_jax.support.files import hash_if_readable
 from coevo_jax.sweeps import paper, plan, studies
 from tests import commands
 from tests.made_up import ALL, FIFTH, record, save, with_fifth_task
+from tests.reporting import compile_latex
 
 MODELS = {"florence2-large": "florence2", "owlvit": "owlvit", "ofa-large": "ofa", "unifiedio2-large": "unifiedio2"}
 
@@ -247,6 +249,32 @@ def test_all_tasks_is_called_ctsr4_only_for_the_papers_four(lab, monkeypatch):
     assert "QUIZ_1 Avg tasks CTSR-3 CTSR-4" in text and "has IC, OD, RC, OL, QUIZ_1, so its average and all" in text
     ours = "florence2-large", "PGD", "ours"
     assert (lab.table("table-IV")[ours], lab.table("table-IV", "ctsr4")[ours]) == ("0.0", "0.5")
+
+
+def test_strict_comes_first_except_beside_the_papers_figures(lab):
+    for line, first in (("IV --rows pgd", "crossvlad"), ("grid --vary method pgd", "strict")):
+        assert lab.command(line).partition("Scoring: ")[2].startswith(first)
+
+
+def test_a_grid_of_seeds_gives_the_mean_and_what_was_recognised(lab):
+    assert "over 2 seeds, strict success on all tasks has a mean of 50.0%" in lab.command("grid --vary seed 0 1")
+    assert "Was the object recognised?" in " ".join(lab.lines)
+    assert set(lab.table("grid", "source_named", "strict").values()) == {"1.0"}
+    assert "over 2 seeds" not in lab.command("grid --method joint --vary seed 0 1")
+
+
+def test_l2_budgets_under_a_grey_level_apart_are_two_runs(lab):
+    lab.command("grid --method joint --goal vanish --norm l2 --vary epsilon 1 1.002")
+    assert list(lab.table("grid", "budget_l2", "strict").values()) == ["1.0", "1.002"] and not lab.table("grid")
+
+
+def test_the_page_explains_its_abbreviations_and_holds_its_latex(lab, tmp_path):
+    lab.command("V --rows 1")
+    (tex,) = lab.out.glob("tables/*.tex")
+    page = tex.with_suffix(".html").read_text()
+    assert all(words in page for words in ("Caption (IC)", "cross-task success rate", "particle swarm optimisation"))
+    assert f'{base64.b64encode(tex.read_bytes()).decode()}" download="{tex.name}"' in page
+    compile_latex(tmp_path, tex.read_text())
 
 
 def test_a_missing_judge_stops_the_run_but_not_the_showing(lab):

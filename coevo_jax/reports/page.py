@@ -1,8 +1,10 @@
 """The HTML page. It holds its own styles and pictures, and has no script."""
 
 import base64
+import functools
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,17 +12,51 @@ from urllib.parse import quote
 import jinja2
 
 from coevo_jax.models.registry import TASKS
-from coevo_jax.reports import charts, wording
-from coevo_jax.reports.exports import as_csv, as_latex
-from coevo_jax.reports.results import OUTCOMES, SHOWN_PER_OUTCOME, Results, unused_in
-from coevo_jax.reports.tables import Table
+from coevo_jax.reports import answers, charts, gallery, wording
+from coevo_jax.reports.comparisons import Comparison
+from coevo_jax.reports.latex import as_latex
+from coevo_jax.reports.results import OUTCOMES, Results, unused_in
+from coevo_jax.reports.run_tables import tables
+from coevo_jax.reports.spreadsheets import as_csv
+from coevo_jax.reports.tables import texts
 from coevo_jax.support.text import count, printable, shorten
 
 HTML_START = "<!doctype html>\n<!-- Written by coevo_jax.report -->\n"
 
 
+class Report:
+    """A report on some runs, whose page goes to `path`. `further` are the pages that list the rest of a long run."""
+
+    def __init__(self, runs: Sequence[Results], comparison: Comparison, path: Path) -> None:
+        self.runs, self.comparison, self.path = runs, comparison, path
+        self.tables, self.views = tables(runs, comparison), gallery.views(runs)
+        self.csv, self.latex = as_csv(self.tables.values()), as_latex(self.tables.values())
+        self.further = {further_folder(path) / name: listing for name, listing in gallery.listings(self.views)}
+
+    def pages(self) -> Iterator[tuple[Path, str]]:
+        """Each page with its path. The main one comes last, so that it never links to one that is not there."""
+        for path, listing in self.further.items():
+            yield path, render("listing.html", listing=listing, page=self.path, place=path.parent)
+        name = "-vs-".join(run.name for run in self.runs[:3]) + "-and-more" * (len(self.runs) > 3)
+        values = {"thumbnails": gallery.thumbnails(self.views), "facts": _facts(self.runs), "place": self.path.parent}
+        yield (
+            self.path,
+            render("page.html", **vars(self), **values, file_name=re.sub(r"[^\w.+-]+", "-", name).strip("-.")),
+        )
+
+
+def further_folder(page: Path) -> Path:
+    """Where a page's further pages go."""
+    return page.with_name(f"{page.stem}-samples")
+
+
 def render(template: str, **values: Any) -> str:
     """A page from one of the templates, with every value escaped."""
+    return HTML_START + _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("coevo_jax.reports"),
         autoescape=True,
@@ -29,25 +65,9 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"plain": printable, "shorten": shorten, "counted": count, "link": _link}
-    environment.globals |= {"wording": wording, "data_url": data_url, "charts": charts, "outcomes": OUTCOMES}
-    return HTML_START + environment.get_template(template).render(values)
-
-
-def as_html(runs: Sequence[Results], tables: Mapping[str, Table], place: Path) -> str:
-    """The page on these runs, with links that work from the folder `place`."""
-    return render(
-        "page.html",
-        runs=runs,
-        tables=tables,
-        tasks=TASKS,
-        place=place,
-        searched=[run for run in runs if any(one.curve for one in run.scored)],
-        totals={kind: sum(len(run.outcomes[kind]) for run in runs) for kind in OUTCOMES},
-        shown=SHOWN_PER_OUTCOME,
-        facts=_facts(runs),
-        csv=data_url("text/csv", as_csv(tables.values()).encode()),
-        latex=data_url("application/x-tex", as_latex(tables.values()).encode()),
-    )
+    environment.globals |= {"wording": wording, "answers": answers, "charts": charts, "gallery": gallery}
+    environment.globals |= {"data_url": data_url, "texts": texts, "outcomes": OUTCOMES, "tasks": TASKS}
+    return environment
 
 
 def data_url(media_type: str, content: bytes) -> str:
@@ -57,7 +77,13 @@ def data_url(media_type: str, content: bytes) -> str:
 
 def _link(path: Path, place: Path) -> str:
     """The file's URL for a page in the folder `place`."""
-    return quote(os.fsencode(Path(os.path.relpath(path, place)).as_posix()))
+    folder, name = os.path.split(path)
+    return _folder_link(folder, place) + quote(os.fsencode(name))
+
+
+@functools.lru_cache(maxsize=64)
+def _folder_link(folder: str, place: Path) -> str:
+    return quote(os.fsencode(Path(os.path.relpath(folder, place)).as_posix() + "/")).removeprefix("./")
 
 
 def _facts(runs: Sequence[Results]) -> dict[str, dict[str, list[str]]]:
@@ -80,5 +106,5 @@ def _facts(runs: Sequence[Results]) -> dict[str, dict[str, list[str]]]:
             for name, value in entries.items():
                 if value is not None:
                     values = sections.setdefault(title, {}).setdefault(name, [""] * len(runs))
-                    values[index] = wording.setting(name, value)
+                    values[index] = wording.setting(name, value, run.summary.norm)
     return sections

@@ -1,30 +1,31 @@
-"""Answers, counts and figures in words, the same on the page, in the terminal and in the picture."""
+"""Counts and figures in words, the same on the page, in the terminal and in the picture."""
 
+import shlex
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from coevo_jax.data.samples import Sample
 from coevo_jax.models.registry import TASKS
-from coevo_jax.runs.records import Record, SearchLog
+from coevo_jax.runs.records import SearchLog
 from coevo_jax.scoring.budget import Budget
-from coevo_jax.scoring.summary import IMAGES, JudgeSummary, Summary
+from coevo_jax.scoring.judges import JudgeSummary
+from coevo_jax.scoring.rates import Rate, Success
+from coevo_jax.scoring.scored import SURVIVAL
+from coevo_jax.scoring.searches import Searches
+from coevo_jax.scoring.summary import SampleProblem, Summary
 from coevo_jax.support.text import count
-from coevo_jax.tasks import SCORINGS, Scoring
 
+# What a success is, to follow "the judge".
+GOALS = {"target": "reports the target", "other": "gives the object another name", "vanish": "reports no such object"}
+_AIMS = {"other": "any other name", "vanish": "not reported"}
 _LISTED_IDS = 4
 _REGIONS = {"box": ", inside the box", "whole": ", over the whole image"}
 
 
-class AnswerInWords(NamedTuple):
-    """One answer, and whether it is a success under each scoring."""
-
-    lines: list[str]
-    success: dict[Scoring, bool]
-
-
-def setting(name: str, value: Any) -> str:
+def setting(name: str, value: Any, norm: str = "linf") -> str:
     """A stored value as it would be typed."""
     if name in ("epsilon", "step_size") and isinstance(value, float):
-        return f"{value * 255:.6g}/255"
+        return f"{value:g}" if norm == "l2" else f"{value * 255:.6g}/255"
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
@@ -33,33 +34,85 @@ def task_label(name: str) -> str:
     return f"{TASKS[name].title} ({name.upper()})"
 
 
-def judge_label(key: str, summary: Summary) -> str:
-    """The judge's key, marked where the images were searched on another model."""
-    judge = summary.judges[key]
+def pair(sample: Sample) -> str:
+    """Such as "cat → dog"."""
+    return f"{sample.source} → {sample.target or _AIMS[sample.goal]}"
+
+
+def through(defence: str | None) -> str:
+    """Which search is meant, to follow a name."""
+    return f" through {defence}" if defence else ""
+
+
+def judge_name(key: str, judge: JudgeSummary) -> str:
+    """The judge's key, marked where the images were searched on another model. Programs find its figures by this."""
     early = ", whose search stopped early" * judge.stopped_early
     return f"{key} (transfer from {judge.transfer_from}{early})" if judge.transfer_from else key
 
 
+def judge_label(key: str, judge: JudgeSummary) -> str:
+    """Its name for a reader, which also says whether the search knew of the defence."""
+    kind = SURVIVAL if judge.is_survival else " (searched through)" * judge.searched_through
+    return judge_name(key.removesuffix(SURVIVAL) + kind, judge).replace(") (transfer", ", transfer")
+
+
+def outcome(success: Success | None) -> str:
+    """One sample's successes, such as "1 of 4 tasks"."""
+    if success is None:
+        return "not judged"
+    return f"{sum(success.values())} of {count(len(success), 'task')}" if success else "failed"
+
+
+def out_of(rate: Rate) -> str:
+    """Such as "12 of 30"."""
+    return f"{round(rate.value * rate.samples):,} of {rate.samples:,}"
+
+
+def recognition(judge: JudgeSummary) -> str:
+    """Whether the judge saw the object before the change, and the strict success where it did."""
+    if not (named := judge.source_named.get("all_tasks")):
+        return ""
+    text = f"On {out_of(named)} clean images every task names the source"
+    among = judge.success_if_source_named["strict"].get("all_tasks")
+    return text + (f". Among those, {out_of(among)} succeed." if among else ".")
+
+
 def tally(summary: Summary) -> str:
     """What became of the samples."""
-    parts = [
-        f"{number:,} {what}"
-        for number, what in (
-            (summary.done, "finished"),
-            (summary.failed, "failed (counted as unsuccessful)"),
-            (summary.unreadable, "unreadable (left out)"),
-            (summary.skipped, "skipped (never searched, left out)"),
-            (summary.rejected, "rejected (left out)"),
-            (summary.unfinished, "not run yet (left out)"),
-        )
-        if number
-    ]
-    waiting = [
-        f" {count(judge.unjudged, 'image')} not yet judged by {key} (left out)."
+    sentences = [f"{count(summary.samples, 'sample')}: {_states(summary, summary.rejected)}."]
+    sentences += [f"Through {defence}: {_states(part)}." for defence, part in summary.through.items()]
+    sentences += [
+        f"{count(judge.unjudged, 'image')} not yet judged by {key} (left out)."
         for key, judge in summary.judges.items()
         if judge.unjudged
     ]
-    return f"{count(summary.samples, 'sample')}: {', '.join(parts) or 'nothing to do'}." + "".join(waiting)
+    return " ".join(sentences)
+
+
+def _states(part: Searches, rejected: int = 0) -> str:
+    states = (
+        (part.done, "finished"),
+        (part.failed, "failed (counted as unsuccessful)"),
+        (part.unreadable, "unreadable (left out)"),
+        (part.skipped, "skipped (never searched, left out)"),
+        (rejected, "rejected (left out)"),
+        (part.unfinished, "not run yet (left out)"),
+    )
+    return ", ".join(f"{number:,} {what}" for number, what in states if number) or "nothing to do"
+
+
+def problem_label(problem: SampleProblem) -> str:
+    """The sample's id, with the defence if it was the search through that."""
+    return problem.id + through(problem.defence)
+
+
+def next_step(summary: Summary) -> str:
+    """What to do about a run that has no image or no judge yet. Nothing for any other."""
+    if summary.audit:
+        return "" if summary.judges else "No judge has seen this run. To score it: python -m coevo_jax.evaluate RUN"
+    if summary.unfinished:
+        return "This run has no changed image yet. Unless it is still going, repeat its command to resume it."
+    return "This run has no changed image. Mend what the samples' reasons name, and run it again."
 
 
 def allowed(budget: Budget | None) -> str:
@@ -67,6 +120,8 @@ def allowed(budget: Budget | None) -> str:
     if budget is None:
         return "none was checked"
     levels = "" if budget.grey_levels is None else f"{budget.grey_levels:g} of 255 grey levels"
+    if budget.norm == "l2":
+        levels = f"an L2 length of {budget.epsilon:g} with pixels in [0, 1]"
     if budget.protocol == "crossvlad":
         meaning = f"crossvlad's epsilon {setting('epsilon', budget.epsilon)} of the normalised input"
         levels = f"about {levels} ({meaning})" if levels else meaning
@@ -79,6 +134,8 @@ def change_size(summary: Summary) -> str:
     if summary.budget and summary.budget.protocol == "crossvlad":
         text += " Saving as bytes can round that up."
     if audit := summary.audit:
+        if summary.norm == "l2" and audit.largest_l2 is not None:
+            text += f" Longest change: {audit.largest_l2:.4g}."
         largest = count(audit.largest_change, "grey level")
         text += f" Largest change: {largest}, {audit.largest_change_outside} outside the box."
         if audit.images_resized:
@@ -105,28 +162,43 @@ def cautions(summary: Summary) -> Iterator[str]:
     """What a reader of the rates should know about samples that count in them."""
     if damaged := sum(problem.status == "damaged" for problem in summary.problems):
         yield f"Missing or replaced since they were saved: {count(damaged, 'image')}. Answers already given count."
-    if ids := summary.no_gradient:
-        named = ", ".join(ids[:_LISTED_IDS]) + ", ..." * (len(ids) > _LISTED_IDS)
-        yield f"No usable gradient for {count(len(ids), 'sample')} ({named}): a failure there says little of the model."
+    judges = {key: judge for key, judge in summary.judges.items() if judge.tasks and not key.endswith(SURVIVAL)}
+    if unnamed := [f"{count(one.never_named, 'image')} by {key}" for key, one in judges.items() if one.never_named]:
+        yield f"Not recognised in any task before the change: {', '.join(unnamed)}. A success there shows little."
     if any(judge.transfer_from and judge.stopped_early for judge in summary.judges.values()):
         yield "Searches stopped once their own model was fooled, so their transfer may be understated."
-    if any(judge.defended for judge in summary.judges.values()):
+    if survived := {judge.defence: None for judge in summary.judges.values() if judge.is_survival}:
+        yield "Survival is how often images made without a defence still succeed after it, and flatters the defence."
+    if unsearched := [defence for defence in survived if defence and defence not in summary.through]:
         yield (
-            "The search did not know of the defence. Its rate is only how often these images survive it, and says "
-            "little of an attack that is searched through it."
+            f"Nothing was searched through {' or '.join(unsearched)}. For the real rate, give "
+            f"--defence {shlex.join(unsearched)} to python -m coevo_jax.run, with this run's other options."
         )
-    for other in summary.other_versions:
-        versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
-        share = f"{other.samples:,} of {count(summary.searches, 'sample')}"
-        yield f"Resumed under another version of the search: {share} searched with {versions}."
+    for defence, part in summary.parts.items():
+        if ids := part.no_gradient:
+            named = ", ".join(ids[:_LISTED_IDS]) + ", ..." * (len(ids) > _LISTED_IDS)
+            samples = f"{count(len(ids), 'sample')}{through(defence)} ({named})"
+            yield f"No usable gradient for {samples}: a failure there says little of the model."
+        for other in part.other_versions:
+            versions = ", ".join(f"{name} {version}" for name, version in other.versions.items())
+            share = f"{other.samples:,} of {count(part.searches, 'sample')}"
+            yield f"Resumed under another version of the search: {share} searched{through(defence)} with {versions}."
+
+
+def each_remark(summary: Summary) -> Iterator[str]:
+    """What must be read with a run's rates: an unusual goal, its tally if it is not complete, and the cautions."""
+    if summary.goal != "target":
+        yield f"Success means that the judge {GOALS[summary.goal]}."
+    if not summary.complete:
+        yield tally(summary)
+    yield from cautions(summary)
 
 
 def remarks(summary: Summary) -> str:
-    """What must be read with a run's rates: its tally if it is not complete, and the cautions."""
-    return " ".join([*([] if summary.complete else [tally(summary)]), *cautions(summary)])
+    return " ".join(each_remark(summary))
 
 
-def recomputed(summary: Summary) -> str:
+def recomputed(summary: Searches) -> str:
     """Where local passes were taken and where they were given up, or nothing if the settings allowed none."""
     sentences = [f"Whole passes for {count(number, 'sample')}: {why}." for why, number in summary.why_whole.items()]
     if summary.local_searches:
@@ -142,37 +214,35 @@ def passes(log: SearchLog) -> str:
     return f"Passes: {log.passes:,}{work}.{why}"
 
 
-def smallest_budget(levels: int | None) -> str:
-    return f"Smallest budget: {'none that the judge confirms' if levels is None else count(levels, 'grey level')}."
+def amount(budget: float) -> str:
+    """A budget's number: whole grey levels, or an L2 length."""
+    return str(budget) if isinstance(budget, int) else f"{budget:.3g}"
 
 
-def smallest_budgets(judge: JudgeSummary) -> str:
-    """The smallest budgets of a run in one sentence, or nothing if it did not look for them."""
-    budgets = list(judge.smallest_budgets.values())
+def _with_unit(budget: float, norm: str) -> str:
+    return f"L2 length {amount(budget)}" if norm == "l2" else count(int(budget), "grey level")
+
+
+def smallest_budget(budget: float | None, norm: str) -> str:
+    return f"Smallest budget: {'none that the judge confirms' if budget is None else _with_unit(budget, norm)}."
+
+
+def smallest_budgets(judge: JudgeSummary, norm: str) -> str:
+    """The smallest budgets of a run in one sentence, or nothing if no search looked for them."""
+    budgets = [] if judge.is_survival else list(judge.smallest_budgets.values())
     if len(budgets) <= 1:
-        return "".join(map(smallest_budget, budgets))
-    found, median = [levels for levels in budgets if levels is not None], judge.median_smallest_budget
-    middle = "no median, as under half succeed" if median is None else f"median {count(median, 'grey level')}"
-    spread = f", at {min(found)} to {max(found)}" if found else ""
+        return "".join(smallest_budget(budget, norm) for budget in budgets)
+    found, median = [budget for budget in budgets if budget is not None], judge.median_smallest_budget
+    middle = "no median, as under half succeed" if median is None else f"median {_with_unit(median, norm)}"
+    spread = f", at {amount(min(found))} to {amount(max(found))}" if found else ""
     return f"Smallest budget: {middle}; {len(found):,} of {len(budgets):,} succeed{spread}."
 
 
-def attempts(log: SearchLog) -> str:
+def attempts(log: SearchLog, norm: str) -> str:
     """The budgets that a search tried, in order, or nothing if it does not stop early."""
+    unit = 255 if norm == "l2" else 1
     tried = [
-        f"{one.levels:.3g} ({'held' if one.held else 'did not hold'}, {one.passes:,} passes)" for one in log.attempts
+        f"{one.levels / unit:.3g} ({'held' if one.held else 'did not hold'}, {one.passes:,} passes)"
+        for one in log.attempts
     ]
     return f"The search's own margins, by budget: {', '.join(tried)}." if tried else ""
-
-
-def before_and_after(record: Record, judge: str) -> dict[str, dict[str, AnswerInWords]]:
-    """The judge's answers by task and then by image ("clean", and "changed" where there is one)."""
-    table: dict[str, dict[str, AnswerInWords]] = {}
-    sample, verdict = record.sample, record.verdicts.get(judge)
-    for image in IMAGES:
-        if answers := getattr(verdict, image, None):
-            for task in TASKS.values():
-                if own := task.answers_in(answers):
-                    success = {name: task.succeeds(sample, own, name, clean=image == "clean") for name in SCORINGS}
-                    table.setdefault(task.name, {})[image] = AnswerInWords(task.describe(sample, *own), success)
-    return table

@@ -90,7 +90,7 @@ def search_of(info: RunInfo, unused: Iterable[str]) -> dict[str, Any]:
     ignored = {"model", "revision", "passes", *unused}
     if epsilon := settings["epsilon"]:
         ignored.discard("steps")  # What is stored there is what --passes pays for.
-        if settings["protocol"] == "pixels" and not info.method_code:
+        if (settings["protocol"], settings["norm"]) == ("pixels", "linf") and not info.method_code:
             # Only whole grey levels count, and the step is a share of them.
             settings |= {"epsilon": grey_levels(epsilon), "step_size": round(settings["step_size"] / epsilon, 9)}
     return {name: value for name, value in settings.items() if name not in ignored}

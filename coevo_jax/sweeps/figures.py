@@ -1,19 +1,22 @@
 """A study's table from whatever is finished: the paper's figures beside ours, with the gaps marked."""
 
+import dataclasses
+
 from coevo_jax.pipeline.judging import identify
-from coevo_jax.reports.tables import Cell, Row, Table
+from coevo_jax.reports.run_tables import MEANINGS, compact_headings
+from coevo_jax.reports.tables import Cell, Length, Row, Table
 from coevo_jax.reports.wording import remarks
-from coevo_jax.scoring.rates import measure_titles
-from coevo_jax.scoring.summary import JudgeSummary
+from coevo_jax.scoring.judges import JudgeSummary
+from coevo_jax.scoring.rates import distinct, measure_titles
 from coevo_jax.sweeps import notes, paper
 from coevo_jax.sweeps.plan import Plan, PlannedRun
 from coevo_jax.sweeps.studies import Study, StudyRow
-from coevo_jax.tasks import Scoring
+from coevo_jax.tasks import SCORINGS, Scoring
 
 PAPER, OURS = "paper", "ours"
-_SCORINGS: tuple[Scoring, ...] = ("crossvlad", "strict")
 _COSTS = {
     "budget": "Budget, grey levels",
+    "budget_l2": "Budget, L2",
     "largest_change": "Largest change",
     "passes": "Mean passes",
     "work": "Mean work, in whole passes",
@@ -22,7 +25,8 @@ _COSTS = {
 
 
 def table_of(plan: Plan, study: Study) -> Table:
-    """By judge and scoring. The paper's figures stand with the benchmark's scoring, which is the paper's."""
+    """By judge and scoring. The paper's figures stand with the benchmark's scoring, which then comes first."""
+    scorings = SCORINGS[::-1] if any(row.published for row in study.rows) else SCORINGS
     parts: dict[tuple[str, Scoring], list[Row]] = {}
     said, repeats = list(notes.under_table(plan, study)), plan.repeats(study)
     for row in study.rows:
@@ -35,7 +39,7 @@ def table_of(plan: Plan, study: Study) -> Table:
             runs = [run, *plan.searches(study).values()] if row.clean else [run]
             seen = [(other, _judged(plan, other, name)) for other in runs]
             shown, judged = max(seen, key=lambda pair: pair[1].judged if pair[1] else 0)
-            for scoring in _SCORINGS:
+            for scoring in scorings if run.settings.goal == "target" or row.published else ("strict",):
                 labels = {"judge": judge, "scoring": scoring, "group": row.label}
                 part = parts.setdefault((judge, scoring), [])
                 if scoring == "crossvlad" and (published := row.published.get(in_paper)):
@@ -45,6 +49,20 @@ def table_of(plan: Plan, study: Study) -> Table:
     rows = [row for part in parts.values() for row in part]
     headings, said = measure_titles() | _COSTS, list(dict.fromkeys(said))
     return Table(study.name, study.title, rows, headings, study.heading, own_columns=2, run="Source", notes=said)
+
+
+def recognition(table: Table) -> Table:
+    """Other cells of our strict rows: whether the judge recognised the object, and the success where it did."""
+    rows = [row for row in table.rows if row.labels["scoring"] == "strict" and "source_named" in row.cells]
+    headings = {"all_tasks": MEANINGS["changed"]} | {key: MEANINGS[key] for key in MEANINGS if "source_named" in key}
+    title = "Was the object recognised? On all tasks at once"
+    return dataclasses.replace(table, title=title, rows=rows, headings=headings, notes=())
+
+
+def compact(table: Table) -> Table:
+    """The rows of the first scoring, with only the tasks as columns."""
+    rows = [row for row in table.rows if row.labels["scoring"] == table.rows[0].labels["scoring"]]
+    return dataclasses.replace(table, rows=rows, headings=compact_headings(), only="latex")
 
 
 def _judge_names(plan: Plan, run: PlannedRun, name: str) -> tuple[str, str]:
@@ -69,13 +87,17 @@ def _ours(
 ) -> Row:
     summary = run.summary
     rates = judge.rates[scoring]["clean" if row.clean else "changed"] if judge else {}
-    cells: dict[str, Cell] = dict(rates) if rates else {"all_tasks": None}
+    cells: dict[str, Cell] = dict(distinct(rates)) if rates else {"all_tasks": None}
+    if judge and rates and not row.clean:
+        cells["source_named"] = judge.source_named["all_tasks"]
+        cells["changed_if_source_named"] = judge.success_if_source_named[scoring].get("all_tasks")
     if summary and summary.searches and not row.clean:
         cells |= {"passes": summary.mean_passes, "seconds": summary.mean_seconds}
         cells |= {"work": summary.mean_work} if summary.work != summary.passes else {}
     if summary and summary.audit and not row.clean:
         levels = summary.budget.grey_levels if summary.budget else None
-        cells |= {"budget": levels, "largest_change": summary.audit.largest_change}
+        cells |= {"budget_l2": Length(float(run.settings.epsilon))} if summary.norm == "l2" else {"budget": levels}
+        cells["largest_change"] = summary.audit.largest_change
     if run.refusal:
         state = "cannot run"
     elif not summary or not (summary.done or summary.failed):

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from coevo_jax.reports.exports import CSV_START, LATEX_START, as_csv, as_latex
+from coevo_jax.reports.latex import LATEX_START, as_latex
 from coevo_jax.reports.output import PAGE, check_place
 from coevo_jax.reports.page import HTML_START, data_url, render
+from coevo_jax.reports.spreadsheets import CSV_START, as_csv
 from coevo_jax.reports.tables import Table
 from coevo_jax.support.files import atomic, write_text
-from coevo_jax.sweeps import existing
+from coevo_jax.sweeps import existing, figures, glossary
 from coevo_jax.sweeps.plan import Plan
 from coevo_jax.sweeps.studies import Study
 lazy from coevo_jax.sweeps.plots import draw
@@ -39,7 +40,10 @@ def write(stem: Path, plan: Plan, study: Study, table: Table) -> list[Path]:
         with atomic(stem.with_suffix(".png")) as file:
             file.write(picture)
         written, plot = [*written, stem.with_suffix(".png")], data_url("image/png", picture)
-    page = render("sweep.html", table=table, plot=plot, reports=reports, stem=stem)
-    for path, text in zip(written, (page, as_csv([table]), as_latex([table])), strict=False):
+    recognition = figures.recognition(table)
+    exports = {"csv": as_csv([table]), "latex": as_latex([figures.compact(table), table, recognition])}
+    shown = {"table": table, "recognition": recognition, "plot": plot, "terms": glossary.terms(plan, study)}
+    page = render("sweep.html", reports=reports, stem=stem, file_name=stem.name, **shown, **exports)
+    for path, text in zip(written, (page, *exports.values()), strict=False):
         write_text(path, text)
     return written

@@ -3,7 +3,10 @@
 import dataclasses
 from collections.abc import Iterator
 
-from coevo_jax.reports.wording import allowed, recomputed, remarks, setting
+from coevo_jax.reports.comparisons import over_seeds
+from coevo_jax.reports.wording import allowed, judge_label, recomputed, remarks, setting
+from coevo_jax.scoring.comparing import apart_from_seed, spreads
+from coevo_jax.scoring.summary import Summary
 from coevo_jax.settings import Settings, option
 from coevo_jax.support.text import count
 from coevo_jax.sweeps import paper
@@ -50,6 +53,7 @@ def under_table(plan: Plan, study: Study) -> Iterator[str]:
     yield f"Ours: {', '.join(ours)}; otherwise {rest} settings."
     yield from on_rows(plan, study)
     yield from study.notes
+    yield from _over_seeds(plan, study)
     for label, run in runs.items():
         if run.refusal:
             yield f"{label}: {run.refusal.rstrip('.')}."
@@ -57,10 +61,22 @@ def under_table(plan: Plan, study: Study) -> Iterator[str]:
             yield f"{label}: {said}"
         for key, judge in run.summary.judges.items() if run.summary else ():
             own, papers = set(judge.tasks), set(PAPER_TASKS)
-            if own and own != papers and not judge.defended:
+            if own and own != papers and not judge.defence:
                 tasks = "only " * (own < papers) + ", ".join(judge.tasks).upper()
-                unlike = "average and all tasks" if own > papers else "average, all tasks and CTSR-3"
-                yield f"{key} has {tasks}, so its {unlike} are no match for four tasks'."
+                yield f"{key} has {tasks}, so its average and all tasks are no match for four tasks'."
+
+
+def _over_seeds(plan: Plan, study: Study) -> Iterator[str]:
+    """The mean and the spread of each group of rows that differ only by seed."""
+    groups: dict[str, dict[int, tuple[str, Summary]]] = {}
+    for label, run in plan.searches(study).items():
+        if run.summary and (search := apart_from_seed(run.folder.info, run.unused)):
+            groups.setdefault(search, {}).setdefault(run.settings.seed, (label, run.summary))
+    for group in groups.values():
+        labels, summaries = zip(*group.values(), strict=True)
+        for key, cells in spreads(summaries, "strict") if len(group) > 1 else ():
+            judge = judge_label(key, summaries[0].judges[key])
+            yield f"{'; '.join(labels)}, judged by {judge}: {over_seeds(cells['all_tasks'], len(group))}"
 
 
 def _departures(plan: Plan, study: Study) -> Iterator[str]:
@@ -70,4 +86,4 @@ def _departures(plan: Plan, study: Study) -> Iterator[str]:
         applies = any(name not in run.unused for run in plan.searches(study).values())
         listed = name not in (*study.varied, "model", "revision", "target_image")
         if value != getattr(papers, name) and applies and listed:
-            yield option(name) + f" {setting(name, value)}" * (value is not True)
+            yield option(name) + f" {setting(name, value, base.norm)}" * (value is not True)

@@ -1,4 +1,4 @@
-"""The paper's Figs. 1 and 4, drawn from a study's table: its first judge, under the benchmark's scoring."""
+"""The paper's Figs. 1 and 4, drawn from a study's table: its first judge, under its first scoring."""
 
 import io
 import textwrap

@@ -7,11 +7,10 @@ from rich.table import Column
 from rich.text import Text
 
 from coevo_jax.models.registry import TASKS
-from coevo_jax.reports.tables import Cell, Table
-from coevo_jax.reports.terminal import grid, show
-from coevo_jax.scoring.rates import Rate
+from coevo_jax.reports.tables import Table
+from coevo_jax.reports.terminal import cell_text, grid, show
 from coevo_jax.support.text import count, printable
-from coevo_jax.sweeps import notes
+from coevo_jax.sweeps import figures, notes
 from coevo_jax.sweeps.plan import Plan, PlannedRun
 from coevo_jax.sweeps.timing import Clock, duration
 from coevo_jax.tasks.paper import PAPER_TASKS
@@ -23,6 +22,8 @@ _SHORT = {
     "work": "Mean\nwork",
     "seconds": "Mean\ns",
     "largest_change": "Max\nchange",
+    "source_named": "Source named\non the\nclean image",
+    "changed_if_source_named": "Success where\nthe source\nwas named",
 }
 
 
@@ -30,8 +31,8 @@ def print_plan(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> None:
     """Each row's run and what it still costs, then the time for all chosen runs."""
     counted = set()
     for study in plan.studies:
-        figures = (Column(title, justify="right", no_wrap=True) for title in ("Passes", "To search", "Time"))
-        table = grid("", Column(study.heading, overflow="fold"), *figures, Column("Run", overflow="fold"), padding=0)
+        costs = (Column(title, justify="right", no_wrap=True) for title in ("Passes", "To search", "Time"))
+        table = grid("", Column(study.heading, overflow="fold"), *costs, Column("Run", overflow="fold"), padding=0)
         for number, row in enumerate(study.rows, 1):
             run = plan.run_of[row]
             if run.refusal or (row.clean and not run.judges):
@@ -55,22 +56,29 @@ def print_table(table: Table) -> None:
     if all(own == PAPER_TASKS.keys() for own in tasks):
         titles["all_tasks"] = "CTSR-4"
     # The notes give the budget, and CTSR-4 repeats "all tasks" unless a judge has more than the paper's.
-    hidden = ["budget"] if any(own > PAPER_TASKS.keys() for own in tasks) else ["budget", "ctsr4"]
-    columns = [key for key in table.columns if key not in hidden]
-    show("", f"{table.title}. Success in %, with 95% intervals.", style="bold underline")
+    hidden = ["budget", "budget_l2"] + ["ctsr4"] * (not any(own > PAPER_TASKS.keys() for own in tasks))
+    _print_grids(table, {key: titles[key] for key in table.columns if key not in hidden})
+    if (recognition := figures.recognition(table)).rows:
+        _print_grids(
+            recognition, {key: _SHORT[key] for key in recognition.columns} | {"all_tasks": "Success\nafter the\nchange"}
+        )
+    show("", *table.notes)
+
+
+def _print_grids(table: Table, columns: dict[str, str]) -> None:
+    show("", f"{table.title}. In %, with 95% intervals.", style="bold underline")
     for (judge, scoring), rows in itertools.groupby(table.rows, lambda r: (r.labels["judge"], r.labels["scoring"])):
-        headings = (Column(titles[key], justify="right", no_wrap=True) for key in columns)
+        headings = (Column(title, justify="right", no_wrap=True) for title in columns.values())
         part, group = grid(Column(table.group, overflow="fold"), *headings, padding=0), ""
         for row in rows:
             if group != (group := row.labels["group"]):
                 part.add_row(Text(printable(group), "bold"))
             source = f" {row.labels['run']}".replace(", ", ",\n ")
             source += f"\n n={row.samples:,}" * (row.samples > 0 and not row.published)
-            cells = (_cell(table, row.cells.get(key)) for key in columns)
+            cells = (cell_text(row, key) for key in columns)
             part.add_row(Text(source), *cells, style="italic yellow" if row.published else "")
         show("", f"Judge: {judge}. Scoring: {scoring}.", style="bold")
         show(part)
-    show("", *table.notes)
 
 
 def _estimate(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> str:
@@ -83,10 +91,3 @@ def _estimate(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> str:
     devices = " and ".join(sorted({f"{one.get('devices', 1)} x {one.get('device', 'device')}" for one in hardware}))
     pace = f"{seconds / passes:.3g} s a pass, as measured on {devices}"
     return f"{work} That takes about {duration(seconds)} at {pace}. Loading and judging come on top."
-
-
-def _cell(table: Table, cell: Cell) -> Text:
-    if cell is None:
-        return Text()
-    interval = f"\n{100 * cell.low:.0f}-{100 * cell.high:.0f}" if isinstance(cell, Rate) else ""
-    return Text.assemble(table.texts(cell)[0], (interval, "dim"))
