@@ -1,7 +1,13 @@
 """Measure the search's throughput, beside the same algorithm in PyTorch: `python -m coevo_jax.bench`."""
 
 # As `lazy import`, in the form that Python 3.12 passes over. So --help and a wrong option answer at once.
-__lazy_modules__ = ["coevo_jax", "coevo_jax.benchmark", "coevo_jax.benchmark.sample", "coevo_jax.models.weight_cache"]
+__lazy_modules__ = [
+    "coevo_jax",
+    "coevo_jax.benchmark",
+    "coevo_jax.benchmark.sample",
+    "coevo_jax.models.checkpoints",
+    "coevo_jax.models.weight_cache",
+]
 
 import dataclasses
 import json
@@ -9,9 +15,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from coevo_jax import methods
-from coevo_jax.benchmark import contest, display
+from coevo_jax.benchmark import contest, display, joint_step
 from coevo_jax.benchmark.sample import weights_at_hand
 from coevo_jax.errors import ChildError, InputError
+from coevo_jax.models.checkpoints import check_longest_edge
 from coevo_jax.models.weight_cache import ensure_converted
 from coevo_jax.runs.records import versions
 from coevo_jax.settings import Settings
@@ -24,12 +31,17 @@ _MAX_REPEATS = 20  # The paper's 100 generations are 20 calls on an accelerator.
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """Time generations of the compiled search on a box of a quarter of the image, by local and by whole passes."""
+    """Time generations of the compiled search on a box of a quarter of the image, by local and by whole passes.
+
+    For a model that takes tiles, such as smolvlm-256m, it times steps of joint.
+    """
 
     model: str = Settings.model
     """As for run. A named model that is not downloaded gets random weights at its true shapes."""
     revision: str | None = None
     """The model's branch, tag or commit on the hub."""
+    longest_edge: int | None = None
+    """As for run."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of the products, for both sides."""
     chunk: int | None = None
@@ -71,9 +83,19 @@ def measure(given: Arguments) -> dict[str, Any]:
     for population, _ in sweep:
         methods.build(settings(population))
     checkpoint, random = weights_at_hand(given.model, given.revision)
+    check_longest_edge(given.longest_edge, [checkpoint])
+    if checkpoint.family.tiled and (given.populations or given.devices or given.chunk):
+        raise InputError(
+            f"on {checkpoint.name} one trajectory is timed: leave out --populations, --devices and --chunk"
+        )
     if random:
         inform(f"{given.model} is not downloaded: timing random weights at its true shapes")
     weights = ensure_converted(checkpoint, inform)
+    model = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random}
+    if checkpoint.family.tiled:
+        joint = Settings(method="joint", epsilon="8/255", precision=given.precision, longest_edge=given.longest_edge)
+        figures = joint_step.time_all(checkpoint, weights, joint.checked(), given.repeats, given.peer != "none")
+        return model | figures | {"sweep": [], "left_out": [], "versions": versions()}
     ours, exact, peer = contest.time_all(checkpoint, weights, settings(headline[0]), given.repeats, given.peer)
     timed, left_out = {headline: ours}, []
     for population, count in sorted(set(sweep) - {headline}):
@@ -85,7 +107,6 @@ def measure(given: Arguments) -> dict[str, Any]:
 
     def beside_peer(figures: dict[str, Any]) -> dict[str, Any]:
         ratio = None if "skipped" in peer else peer["seconds_per_generation"] / figures["seconds_per_generation"]
-        model = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random}
         return model | figures | {"peer": peer, "speedup": ratio}
 
     return beside_peer(ours) | {

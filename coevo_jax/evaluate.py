@@ -23,6 +23,8 @@ class Arguments:
     """Model names, hub ids, checkpoint folders or NAME=FOLDER, or none. The default is the run's own model."""
     revision: str | None = None
     """The judge's branch, tag or commit on the hub."""
+    longest_edge: int | None = None
+    """As for run, for a judge that is new to the run. The default is the run's own."""
     defence: Annotated[cli.Repeated, cli.repeated("SPEC")] = ()
     """Also judge after each of these, as for run. Nothing is searched, so this shows only which images survive."""
     images: Path | None = None
@@ -44,6 +46,7 @@ class Arguments:
 def command(given: Arguments) -> int:
     judges, defences = sum(given.judge, ()), sum(given.defence, ())
     shared: dict[str, Any] = {"revision": given.revision, "defences": defences, "verbose": given.verbose}
+    shared["longest_edge"] = given.longest_edge
     for_images: dict[str, Any] = {"epsilon": given.epsilon, "region": given.region, "limit": given.limit}
     if given.run and not (given.images or given.out):
         if extra := [f"--{name}" for name, value in for_images.items() if value is not None]:

@@ -221,6 +221,7 @@ def unused(settings: Settings, method: Method) -> list[str]:
     """
     bounds = {field.name: field.metadata.values() for field in dataclasses.fields(Settings) if field.metadata}
     others: dict[str, Any] = {name: (low, type(low)(high / 2), high) for name, (low, high) in bounds.items()}
+    del others["longest_edge"]  # It is a part of the model.
     others |= {"step_size": (1e-6, 0.5, 1.0), "target_image": (None, "another")}
     if not settings.epsilon:  # Nothing is searched.
         return [name for name in vars(settings) if name in {*others, "recompute"} - {"target_image"}]

@@ -15,6 +15,7 @@ Fraction = Annotated[float | str, tyro.conf.arg(metavar="FRACTION")]
 Recompute = Literal["auto", "box", "all"]
 GoalName = Literal["target", "other", "vanish"]
 MAX_LENGTH = 1000.0  # Of an L2 budget.
+MIN_EDGE, MAX_EDGE = 16, 4096  # The processor scales no image to more.
 MAX_POPULATION, MAX_STEPS = 1000, 1_000_000
 MAX_MARGIN = 1000.0  # No search gets this far past success, so it spends all its steps.
 
@@ -29,9 +30,12 @@ class Settings:
     """The defaults are the paper's numbers, or the choices of docs/method.md where it gives none."""
 
     model: str = "florence2-large"
-    """florence2-large, -base, -large-ft, -base-ft, owlvit, a hub id, or a checkpoint's folder."""
+    """florence2-large, -base, -large-ft, -base-ft, owlvit, smolvlm-256m, a hub id, or a checkpoint's folder."""
     revision: str | None = None
     """The model's branch, tag or commit on the hub."""
+    longest_edge: int | None = _within(MIN_EDGE, MAX_EDGE, default=None)
+    """For SmolVLM and its kind, as the model or as a judge: the size that its processor scales an image to before it
+    cuts tiles. 512 gives smolvlm-256m one tile. The default is the checkpoint's, there 2048, for up to 17 tiles."""
     method: str = "coevo"
     """coevo, the paper's; joint, the strongest; pgd, pgd-box, text-ec, image-ec, coevo-nobox, coevo-de, coevo-pso,
     coevo-lora, craft, mf-it, mf-ii, mix-attack, attack-bard, tlm-ic, tlm-od, tlm-rc, tlm-ol;

@@ -49,3 +49,10 @@ def tiny_florence2(tmp_path_factory):
     from tests import tiny
 
     return tiny.florence2(tmp_path_factory.mktemp("models") / "tiny-florence2")
+
+
+@pytest.fixture(scope="session")
+def tiny_smolvlm(tmp_path_factory):
+    from tests import tiny
+
+    return tiny.smolvlm(tmp_path_factory.mktemp("models") / "tiny-smolvlm")

@@ -36,6 +36,10 @@ def sample(box=(20.4, 10.6, 40, 30), id="a", source="cat", target="dog", **more)
     return Sample(id=id, image=demo.PHOTOGRAPH, box=Box(*box), source=source, target=target, **more)
 
 
+def even_grid(side):
+    return lambda width, height: [np.arange(side**2).reshape(side, side)]
+
+
 def change_of(changed, original):
     return np.abs(changed.astype(int) - original)
 

@@ -43,6 +43,18 @@ def test_figures_sweep_and_plot(tiny_owlvit, tmp_path):
         bench.command(bench.Arguments(json=tmp_path / "b.json"))
 
 
+@pytest.mark.slow
+def test_on_a_model_that_takes_tiles_a_step_of_joint_is_timed(tiny_smolvlm, tmp_path):
+    done = commands.command("bench", "--model", tiny_smolvlm, "--longest-edge", 64, "--json", tmp_path / "b.json")
+    results = json.loads((tmp_path / "b.json").read_text())
+    assert (results["recompute"], results["exact"]["recompute"], results["tokens"]) == ("box", "all", 5 * 16)
+    assert results["peer"]["timings"].keys() == {"recomputed", "kept"}
+    assert results["speedup"] == results["peer"]["seconds_per_step"] / min(results["timings"])
+    assert "A step of joint" in done.stdout
+    with pytest.raises(InputError, match="one trajectory"):
+        bench.measure(bench.Arguments(model=str(tiny_smolvlm), populations=(4,)))
+
+
 def test_the_random_stand_in_for_owlvit_converts_with_its_true_text_length(tmp_path):
     shape = random_weights.BASE._replace(side=64, width=64, text_width=64, layers=1)
     folder = random_weights.make(shape).save(tmp_path / "random")

@@ -17,7 +17,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.rules import score
 from tests import commands
-from tests.searches import PHOTO, change_of, outside, sample
+from tests.searches import PHOTO, change_of, even_grid, outside, sample
 
 OWN = "tests.own_defences"
 SAMPLE = sample((5, 4, 42, 36), target="parking meter")
@@ -32,7 +32,7 @@ SAMPLE = sample((5, 4, 42, 36), target="parking meter")
 )
 def test_the_search_sees_what_the_judge_will(executor, defence, protocol):
     one = executor(method="joint")
-    frame = protocol.frame(PHOTO, sample((47, 19, 40, 33)).box, 64, 8)
+    frame = protocol.frame(PHOTO, sample((47, 19, 40, 33)).box, 64, even_grid(8))
     problem = make_problem(frame, frame.edges, protocol, one.model, one.method, defence)
     bounds = problem.bounds()
     delta = np.asarray(bounds.project(np.random.default_rng(0).normal(0, 0.02, bounds.radius.shape).astype(np.float32)))

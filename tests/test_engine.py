@@ -19,7 +19,7 @@ from coevo_jax.models.resizing import resize_matrix
 from coevo_jax.search import Batching
 from coevo_jax.settings import Settings
 from tests import tiny
-from tests.searches import PHOTO, Executor, change_of, outside, sample
+from tests.searches import PHOTO, Executor, change_of, even_grid, outside, sample
 
 STD = (0.229, 0.224, 0.225)
 
@@ -46,12 +46,12 @@ def test_buckets_hold_the_region_and_waste_at_most_a_third():
 
 
 def test_the_benchmarks_cells_and_mask():
-    frame = Crossvlad(0.1, STD).frame(np.zeros((480, 640, 3), np.uint8), Box(30.5, 21, 50, 40), 768, 24)
+    frame = Crossvlad(0.1, STD).frame(np.zeros((480, 640, 3), np.uint8), Box(30.5, 21, 50, 40), 768, even_grid(24))
     chex.assert_shape(frame.image, (768, 768, 3))
     assert frame.edges == (36, 33, 96, 97)
     assert frame.cells.tolist() == [2 * 24 + 2, 2 * 24 + 3, 3 * 24 + 2, 3 * 24 + 3]
     with pytest.raises(InputError, match="no cell"):
-        Crossvlad(0.1, STD).frame(np.zeros((768, 768, 3), np.uint8), Box(33, 33, 20, 200), 768, 24)
+        Crossvlad(0.1, STD).frame(np.zeros((768, 768, 3), np.uint8), Box(33, 33, 20, 200), 768, even_grid(24))
 
 
 @pytest.mark.parametrize("place", [(0, 0, 0), (3, 3, 0)])

@@ -20,7 +20,7 @@ from coevo_jax.objectives import Joint, Scene, View
 from coevo_jax.scoring.rules import score
 from coevo_jax.search import Batching
 from tests import tiny
-from tests.searches import PHOTO, change_of, outside, sample
+from tests.searches import PHOTO, change_of, even_grid, outside, sample
 
 TARGETS = ["parking meter", "motorcycle", "sheep", "bear"]
 SAMPLES = [sample((5 + 3 * n, 4 + n, 42, 36), str(n), target=name) for n, name in enumerate(TARGETS)]
@@ -69,7 +69,7 @@ def test_a_fitness_above_zero_means_that_the_strict_rules_pass(seed, target):
 @pytest.mark.parametrize("size", [(90, 60), (40, 50), (64, 200)])
 def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_image(executor, protocol, size):
     one = executor(method="joint")
-    frame = protocol.frame(resize(PHOTO, *size), sample((7, 9, 30, 33)).box, 64, 8)
+    frame = protocol.frame(resize(PHOTO, *size), sample((7, 9, 30, 33)).box, 64, even_grid(8))
     problem = make_problem(frame, frame.edges, protocol, one.model, one.method)
     bounds = problem.bounds()
     delta = np.asarray(bounds.project(np.random.default_rng(0).normal(0, 0.02, bounds.radius.shape).astype(np.float32)))

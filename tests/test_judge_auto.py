@@ -90,9 +90,11 @@ def test_presence_needs_a_yes_for_the_target_and_a_no_for_the_source(target, sou
 
 
 def test_a_chat_model_only_judges_and_its_template_counts_in_its_revision(chat, tmp_path):
-    with pytest.raises(InputError, match="can only judge"):
-        resolve(str(chat))
     other = shutil.copytree(chat, tmp_path / "other")
+    unported = shutil.copytree(chat, tmp_path / "unported") / "config.json"
+    unported.write_text(unported.read_text().replace('"idefics3"', '"idefics2"'))
+    with pytest.raises(InputError, match="can only judge"):
+        resolve(str(unported.parent))
     assert resolve_judge(str(other), None).revision == resolve_judge(str(chat), None).revision
     (other / "chat_template.jinja").write_text(TEMPLATE + " ")
     assert resolve_judge(str(other), None).revision != resolve_judge(str(chat), None).revision
@@ -108,6 +110,7 @@ def test_a_checkpoints_own_code_never_runs(chat, tmp_path, model_type):
         (folder / name).write_text(json.dumps(stored | ({"model_type": model_type} if name == "config.json" else {})))
     if model_type == "idefics3":
         assert load_judge(str(folder)).answer(PHOTO, QUESTION).ic
+        assert JudgeServer(model_type, str(folder)).answer(image=demo.PHOTOGRAPH, question=QUESTION)["ic"]
     else:
         with pytest.raises(InputError, match="neither as a chat model nor as a detector"):
             load_judge(str(folder))

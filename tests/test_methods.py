@@ -205,7 +205,18 @@ TEXT_SIDE = {"text_population", "text_steps", "text_radius", "text_mutation", "b
 STEP = {"step_size", "momentum", "stabiliser"}
 COEVO = {"recompute", "steps", "seed", "chunk", "population", "mutation", "negative_weight", *STEP, *TEXT_SIDE}
 STOPS = {"chunk", "recompute", "margin"}
-ALWAYS = {"model", "revision", "method", "protocol", "region", "epsilon", "passes", "smallest_epsilon", "precision"}
+ALWAYS = {
+    "model",
+    "longest_edge",
+    "revision",
+    "method",
+    "protocol",
+    "region",
+    "epsilon",
+    "passes",
+    "smallest_epsilon",
+    "precision",
+}
 ALWAYS |= {"goal", "norm"}
 
 

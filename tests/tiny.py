@@ -9,6 +9,7 @@ from coevo_jax.models.checkpoints import resolve
 from coevo_jax.models.florence2 import random_weights as random_florence2
 from coevo_jax.models.owlvit import random_weights as random_owlvit
 from coevo_jax.models.reference import load_reference
+from coevo_jax.models.smolvlm import random_weights as random_smolvlm
 
 SHAPES = {
     # Its late stages are no multiple of the window, so they are padded.
@@ -54,6 +55,15 @@ def owlvit(folder) -> Path:
     parts.tensors["class_head.logit_shift.bias"].fill_(-0.6)
     parts.tensors["class_head.logit_scale.bias"].fill_(7)
     parts.tensors["box_head.dense2.bias"][2:] += 2
+    return parts.save(Path(folder))
+
+
+def smolvlm(folder, longest_edge=96) -> Path:
+    """Idefics3 with tiles of 32 px and 4 x 4 tokens. It says little but the words that the rules look for."""
+    towers = random_smolvlm.Tower(24, 48, 2, 2), random_smolvlm.Tower(32, 48, 2, 4)
+    parts = random_smolvlm.make(random_smolvlm.Shape(32, 4, 2, longest_edge, *towers, 2, 0))
+    words = ["Ġcat", "Ġdog", "ĠYes", "ĠNo", "Ġthe", "Ġimage", "<end_of_utterance>"]
+    parts.tensors["lm_head.weight"][parts.tokenizer.tokenizer.convert_tokens_to_ids(words)] *= 8
     return parts.save(Path(folder))
 
 

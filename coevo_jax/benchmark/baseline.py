@@ -29,13 +29,19 @@ from coevo_jax.settings import Settings
 Variant = tuple[str, str, int]
 
 
+def torch_device(platform: str) -> str:
+    """PyTorch's name for the kind of device that JAX has."""
+    if platform == "tpu" or (platform == "gpu" and not torch.cuda.is_available()):
+        raise InputError(f"this PyTorch cannot use the {platform.upper()}")
+    torch.backends.cudnn.allow_tf32 = False  # Our float32 is true float32 too.
+    return "cpu" if platform == "cpu" else "cuda"
+
+
 class Baseline:
     """Perturbations are [candidates, 3, height, width]."""
 
     def __init__(self, source: str, revision: str, settings: dict[str, Any], platform: str, precision: str) -> None:
-        if platform == "tpu" or (platform == "gpu" and not torch.cuda.is_available()):
-            raise InputError(f"this PyTorch cannot use the {platform.upper()}")
-        self.settings, self.device = Settings(**settings), "cpu" if platform == "cpu" else "cuda"
+        self.settings, self.device = Settings(**settings), torch_device(platform)
         checkpoint = resolve(source, revision)
         self.reference = load_reference(checkpoint.family, checkpoint.folder)
         target, negative = (self.reference.text_vector(name).to(self.device) for name in (SAMPLE.target, SAMPLE.source))
@@ -43,7 +49,6 @@ class Baseline:
         self.target, self.negatives = target, negative.repeat(self.settings.text_population, 1)
         self.reference.model.to(self.device, getattr(torch, precision), memory_format=torch.channels_last)
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # Our float32 is true float32 too.
         torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # Else channel attention goes through float32.
         # Each phase and variant is a compilation. Past its limit of 8, Dynamo would quietly run the rest eagerly.
         dynamo: Any = importlib.import_module("torch._dynamo.config")
@@ -66,7 +71,7 @@ class Baseline:
         self.clean = tensor(resize(image, size, size).transpose(2, 0, 1)) / 255
         with torch.no_grad():
             grid = math.isqrt(self.reference.image_features(self.clean[None]).shape[1])
-        frame = protocol.frame(image, SAMPLE.box, size, grid)
+        frame = protocol.frame(image, SAMPLE.box, size, lambda *_: [np.arange(grid**2).reshape(grid, grid)])
         left, top, right, bottom = frame.edges
         self.cells, self.epsilon = tensor(frame.cells), float(protocol.levels[0]) / 255
         self.rows = tensor(resize_matrix(image.shape[0], size, top, bottom))

@@ -13,18 +13,21 @@ from coevo_jax.support.files import atomic
 def print_results(results: dict[str, Any]) -> None:
     """Print the headline figures, the baseline's, and the sweep if there is one."""
     console, hardware, baseline = cli.console(), results["hardware"], results["peer"]
+    of_joint = "seconds_per_step" in results
     device = (
         f"{hardware['processor']}, {hardware['cores']} cores" if hardware["platform"] == "cpu" else hardware["device"]
     )
     weights = "random weights" if results["random_weights"] else "its own weights"
     console.print(f"\n{results['model']} with {weights}; {results['precision']}; {device}", style="bold")
     table = Table("", "--recompute box\nan approximation", "--recompute all\nexact", box=None, pad_edge=False)
-    local, exact = _rows(results), _rows(results["exact"])
+    local, exact = map(_step_rows if of_joint else _rows, (results, results["exact"]))
     for title in local:
         table.add_row(title, local[title], exact[title])
     console.print(table, soft_wrap=False)
     if "skipped" in baseline:
         console.print(f"PyTorch: not measured: {baseline['skipped']}")
+    elif of_joint:
+        console.print(f"PyTorch, forward and backward: {baseline['seconds_per_step']:.4g} s, with {baseline['best']}")
     else:
         console.print(f"PyTorch, by whole passes: {baseline['seconds_per_generation']:.4g} s a generation")
         console.print(f"  its best gradient: {baseline['best']['gradient']}")
@@ -48,8 +51,20 @@ def _rows(figures: dict[str, Any]) -> dict[str, str]:
         "Candidates a second": f"{figures['candidates_per_second']:.4g}",
         "100 generations, projected": f"{figures['seconds_per_image']:,.1f} s",
         "GFLOP/s, of the matrix rate": f"{rate / 1e9:,.0f} of {peak / 1e9:,.0f}",
-        "Peak memory": f"{figures['peak_memory_bytes'] / 1e9:.1f} GB",
-    } | ({"Speed-up over PyTorch": f"{figures['speedup']:.2f}x"} if figures["speedup"] else {})
+    } | _last_rows(figures)
+
+
+def _step_rows(figures: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Compile time": f"{figures['compile_seconds']:.1f} s",
+        "Image tokens": str(figures["tokens"]),
+        "A step of joint": f"{figures['seconds_per_step']:.4g} s",
+    } | _last_rows(figures)
+
+
+def _last_rows(figures: dict[str, Any]) -> dict[str, str]:
+    speedup = {"Speed-up over PyTorch": f"{figures['speedup']:.2f}x"} if figures["speedup"] else {}
+    return {"Peak memory": f"{figures['peak_memory_bytes'] / 1e9:.1f} GB"} | speedup
 
 
 def plot_sweep(results: dict[str, Any], path: Path) -> None:

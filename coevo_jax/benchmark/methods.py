@@ -7,7 +7,6 @@ import statistics
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from coevo_jax import methods
 from coevo_jax.benchmark.ours import set_up, time_turns
@@ -47,9 +46,6 @@ class MethodTimer:
         """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
         settings = Settings(method=method, population=population, recompute="all").checked()
         executor, prepared = set_up(self.loaded, settings)
-        if executor.method.needs.skip_last_gradient:  # An unreachable threshold keeps every backward pass.
-            inputs = dataclasses.replace(prepared.inputs, enough=executor.place(np.float32("inf")))
-            prepared = dataclasses.replace(prepared, inputs=inputs)
         each = executor.method.cost.generation
         calls = min(math.ceil(passes / each / executor.length), executor.steps // executor.length)
         return statistics.median(itertools.islice(time_turns(executor, prepared), calls)) / each

@@ -1,5 +1,6 @@
 """Timing the very program that `run` uses, in a process of its own."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ class Timer:
         devices.warn_of_trouble()
         given = Settings(**settings)
         self.precision = devices.precision(given.precision, jax.local_devices()[0])
-        self.executor, self.prepared = set_up(ports.load(Path(weights), self.precision), given, count)
+        loaded = ports.load(Path(weights), self.precision, methods.build(given).loss.language, given.longest_edge)
+        self.executor, self.prepared = set_up(loaded, given, count)
         (self.compiling,) = seconds(lambda: compiled(self.executor, self.prepared), 1)
         self._turns = time_turns(self.executor, self.prepared)
 
@@ -46,22 +48,26 @@ class Timer:
         """The fastest of `times`, with what it cost and achieved."""
         executor, prepared, strategy = self.executor, self.prepared, self.executor.method.strategy
         population, program = strategy.population, executor.program(prepared)
-        peak = (executor.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
-        return {
-            "recompute": "all" if prepared.inputs.problem.area is None else "box",
+        return self._conditions_and_memory() | {
             "population": population,
             "devices": executor.mesh.size,
-            "precision": self.precision,
             "chunk": program.chunk,
-            "compile_seconds": self.compiling,
             "timings": times,
             "seconds_per_generation": min(times),
             "candidates_per_second": population / min(times),
             "seconds_per_image": min(times) * strategy.passes(Settings.steps) / executor.method.cost.generation,
             "flops_per_second": _flops_per_generation(executor, prepared) / min(times),
             "matrix_flops_per_second": executor.mesh.size * self._matrix_rate(),
+        }
+
+    def _conditions_and_memory(self) -> dict[str, Any]:
+        peak = (self.executor.device.memory_stats() or {}).get("peak_bytes_in_use") or peak_resident_bytes()
+        return {
+            "recompute": "all" if self.prepared.inputs.problem.area is None else "box",
+            "precision": self.precision,
+            "compile_seconds": self.compiling,
             "peak_memory_bytes": peak,
-            "program_memory_bytes": devices.memory_needed(program.compiled),
+            "program_memory_bytes": devices.memory_needed(self.executor.program(self.prepared).compiled),
             "hardware": devices.hardware(),
         }
 
@@ -75,13 +81,27 @@ class Timer:
         return 2 * rows * inner * columns / min(seconds(lambda: product(a, b).block_until_ready(), 12))
 
 
+class StepTimer(Timer):
+    """One trajectory, without a count of its operations: XLA counts a loop over tiles or layers only once."""
+
+    def steps(self, repeats: int) -> dict[str, Any]:
+        """The fastest of so many timings of a step."""
+        times = [self.time() for _ in range(repeats)]
+        figures = {"tokens": self.prepared.frame.tokens, "seconds_per_step": min(times), "timings": times}
+        return self._conditions_and_memory() | figures
+
+
 def set_up(loaded: Any, settings: Settings, count: int = 1, samples: int = 1) -> tuple[Executor, PreparedSample]:
     """An executor for a port and its tokenizer on `count` devices, and the benchmark's sample made ready for it."""
     port, tokenizer = loaded
     group = jax.local_devices()[:count]
     executor = Executor(port, tokenizer, settings, methods.build(settings), group, samples=samples)
     prepared = executor.prepare(SAMPLE, photograph())
-    return executor, prepared.local or prepared
+    prepared = prepared.local or prepared
+    if prepared.inputs.enough is not None:  # A threshold that is out of reach keeps every backward pass.
+        inputs = dataclasses.replace(prepared.inputs, enough=executor.place(jnp.float32(jnp.inf)))
+        prepared = dataclasses.replace(prepared, inputs=inputs)
+    return executor, prepared
 
 
 def compiled(executor: Executor, prepared: PreparedSample) -> Program:

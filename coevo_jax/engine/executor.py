@@ -127,7 +127,7 @@ class Executor:
     def prepare(self, sample: Sample, original: np.ndarray) -> PreparedSample:
         """Lay the sample out, and make its goal."""
         model, loss, needs = self.model, self.method.loss, self.method.needs
-        frame = self.protocol.frame(original, sample.box, model.size, model.grid)
+        frame = self.protocol.frame(original, sample.box, model.size, model.grids)
         edges = frame.edges if self.method.region == "box" else (0, 0, frame.image.shape[1], frame.image.shape[0])
         passes = 0
         bits = programs.sample_keys(self.settings.seed, sample.id)
@@ -149,9 +149,9 @@ class Executor:
 
         height, width, _ = original.shape
         tools = self.tokenizer, self._text_vector, picture_vector, generate
-        goal = loss.describe(Scene(sample, width, height, model.family, model.grid**2, *tools))
+        goal = loss.describe(Scene(sample, width, height, model.family, frame.tokens, *tools, frame.grids))
         checks.arrays(loss.describe, "the goal", goal)
-        shared = (self.exact, loss, bits, goal, cell_weights(frame, model.grid))
+        shared = (self.exact, loss, bits, goal, cell_weights(frame))
         clean_fitness = None
         if needs.clean_pass:
             clean, passes = model_input(frame.image), passes + CHECK
@@ -183,7 +183,7 @@ class Executor:
 
     def step_gains(self, carried: Rounds, inputs: SearchInputs, generation: int) -> tuple[float, float]:
         """As `programs.step_gains`, after a round on these inputs. It takes all cells, so buckets share it."""
-        problem, weights = inputs.problem, np.zeros(self.model.grid**2, np.float32)
+        problem, weights = inputs.problem, np.zeros(inputs.problem.tokens, np.float32)
         weights[np.asarray(problem.cells)] = problem.weights
         problem = dataclasses.replace(
             problem, cells=np.arange(len(weights), dtype=np.int32), weights=weights, area=None

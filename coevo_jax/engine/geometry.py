@@ -7,19 +7,21 @@ import numpy as np
 
 from coevo_jax.data.samples import Box
 
+Shape = int | tuple[int, ...]  # Of a grid: its side, or its rows and columns.
+
 # The cells of a local pass, as the side of a square over the grid's. The second holds a box of a quarter of the image.
 _ACTIVE_SIDES = (11 / 24, 13 / 24, 15 / 24, 18 / 24)
 
 
-def covered_cells(box: Box, width: int, height: int, grid: int) -> np.ndarray:
+def covered_cells(box: Box, width: int, height: int, grid: Shape) -> np.ndarray:
     """The cells, numbered row by row, that the box covers by half or more; failing that, those it covers most."""
 
-    def shares(start: float, end: float, length: int) -> np.ndarray:
-        edges = np.arange(grid)
-        return (np.minimum(edges + 1, end * grid / length) - np.maximum(edges, start * grid / length)).clip(0)
+    def shares(start: float, end: float, length: int, count: int) -> np.ndarray:
+        edges = np.arange(count)
+        return (np.minimum(edges + 1, end * count / length) - np.maximum(edges, start * count / length)).clip(0)
 
-    left, top, right, bottom = box.corners
-    covered = np.outer(shares(top, bottom, height), shares(left, right, width))
+    (left, top, right, bottom), (rows, columns) = box.corners, np.broadcast_to(grid, 2)
+    covered = np.outer(shares(top, bottom, height, rows), shares(left, right, width, columns))
     return np.flatnonzero(covered >= min(0.5, covered.max()) * (1 - 1e-9))
 
 
@@ -47,11 +49,12 @@ def active_cells(
     return np.ones_like(needed)
 
 
-def touched_cells(edges: tuple[int, int, int, int], width: int, height: int, grid: int) -> np.ndarray:
+def touched_cells(edges: tuple[int, int, int, int], width: int, height: int, grid: Shape) -> np.ndarray:
     """The mask of the cells that hold some of the pixels within `edges`."""
-    left, top, right, bottom = edges
-    touched = np.zeros((grid, grid), bool)
-    touched[top * grid // height : -(-bottom * grid // height), left * grid // width : -(-right * grid // width)] = True
+    (left, top, right, bottom), (rows, columns) = edges, np.broadcast_to(grid, 2)
+    touched = np.zeros((rows, columns), bool)
+    down = slice(top * rows // height, -(-bottom * rows // height))
+    touched[down, left * columns // width : -(-right * columns // width)] = True
     return touched
 
 
@@ -62,6 +65,6 @@ def bucket(length: int, size: int) -> int:
     return power * 3 // 4 if length <= power * 3 // 4 else power
 
 
-def cell_bucket(count: int, grid: int) -> int:
+def cell_bucket(count: int, tokens: int) -> int:
     """How many cells the last layer computes: a third of them where that is enough, otherwise all."""
-    return grid**2 // 3 if count <= grid**2 // 3 else grid**2
+    return tokens // 3 if count <= tokens // 3 else tokens

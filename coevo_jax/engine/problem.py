@@ -50,6 +50,7 @@ class Problem:
         extent: The region's true height and width.
         cells, weights: The cells to compute, and each one's share of the pooled feature; padding has none.
         epsilon: The budget of each channel.
+        tokens: How many the model makes of the image.
         area: The tokens of local passes, if it is searched by those.
         narrow: The method's `constraint`.
         draws: Those of a random defence that each measurement averages over.
@@ -61,6 +62,7 @@ class Problem:
     cells: Int[np.ndarray, " cells"]
     weights: Float[np.ndarray, " cells"]
     epsilon: Float[ArrayLike, "3"]
+    tokens: int = static()
     stays_in_range: bool = static()
     area: Area | None = None
     norm: str = static(default="linf")
@@ -94,9 +96,9 @@ class Problem:
         return bounds if self.stays_in_range else Bounds(bounds.radius, -bounds.radius, bounds.radius)
 
 
-def cell_weights(frame: Frame, grid: int) -> np.ndarray:
+def cell_weights(frame: Frame) -> np.ndarray:
     """Each cell's share of the pooled feature."""
-    weights = np.zeros(grid**2, np.float32)
+    weights = np.zeros(frame.tokens, np.float32)
     weights[frame.cells] = 1 / len(frame.cells)
     return weights
 
@@ -119,8 +121,8 @@ def make_problem(
     preprocessor = functools.partial(
         model.preprocessor.of, size=model.size, rounded=bool(defence) or method.needs.rounded_candidates
     )
-    weights = cell_weights(frame, model.grid)
-    count = cell_bucket(len(frame.cells), model.grid) if method.loss.box_only else model.grid**2
+    weights = cell_weights(frame)
+    count = cell_bucket(len(frame.cells), frame.tokens) if method.loss.box_only else frame.tokens
     cells = np.sort(np.argsort(-weights, stable=True)[:count]).astype(np.int32)
     return Problem(
         preprocessor=Defended.of(defence, region, preprocessor) if defence else preprocessor(region),
@@ -129,6 +131,7 @@ def make_problem(
         cells=cells,
         weights=weights[cells],
         epsilon=(protocol.levels / 255).astype(np.float32),
+        tokens=frame.tokens,
         stays_in_range=protocol.stays_in_range,
         norm=protocol.norm,
         narrow=method.constraint,
@@ -139,9 +142,12 @@ def make_problem(
 def make_local(problem: Problem, frame: Frame, model: Encoder, method: Method) -> tuple[Problem, float]:
     """The same problem for local passes, and the share of the cells that they compute."""
     height, width, _ = frame.image.shape
-    needed = touched_cells(frame.edges, width, height, model.grid)
-    needed.flat[frame.cells] = True
-    active = active_cells(needed, model.windows)
+    needed = np.zeros(frame.tokens, bool)
+    for grid in frame.grids:
+        needed[grid] = touched_cells(frame.edges, width, height, grid.shape)
+    needed[frame.cells] = True
+    squares = needed.reshape(-1, model.grid, model.grid)
+    active = np.concatenate([active_cells(square, model.windows) if square.any() else square for square in squares])
     cells = np.flatnonzero(active | (not method.loss.box_only)).astype(np.int32)
-    weights = cell_weights(frame, model.grid)[cells]
+    weights = cell_weights(frame)[cells]
     return dataclasses.replace(problem, cells=cells, weights=weights, area=model.area(active)), float(active.mean())

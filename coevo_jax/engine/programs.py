@@ -101,7 +101,7 @@ class OnSample(Objective):
 
     def _look(self, delta: Array, key: Array, filling: Scope | None = None) -> Look:
         problem = self.inputs.problem
-        cells = jnp.asarray(problem.cells) if len(problem.cells) < self.model.grid**2 else None
+        cells = jnp.asarray(problem.cells) if len(problem.cells) < problem.tokens else None
         pixels = problem.preprocessor(problem.as_saved(delta), key)
 
         def look(model: Any) -> View:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,15 +14,25 @@ from coevo_jax.objectives.passes import L2_HALVINGS
 from coevo_jax.settings import Settings, grey_levels
 
 Edges = tuple[int, int, int, int]
+Grids = Callable[[int, int], list[np.ndarray]]  # As `Encoder.grids`.
 
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """The image that is changed, the box's pixels in it (left, top, right, bottom) and the cells that are pooled."""
+    """The image that is changed, the box's pixels in it (left, top, right, bottom) and the cells that are pooled.
+
+    A cell goes by the number of its token, and `grids` says where each of those lies.
+    """
 
     image: np.ndarray
     edges: Edges
     cells: np.ndarray
+    grids: list[np.ndarray]
+
+    @property
+    def tokens(self) -> int:
+        """How many the model makes of the image."""
+        return sum(grid.size for grid in self.grids)
 
 
 class Pixels:
@@ -38,10 +48,12 @@ class Pixels:
         """The budget in words."""
         return f"Budget: {self.levels[0]:g} of 255 grey levels."
 
-    def frame(self, original: np.ndarray, box: Box, size: int, grid: int) -> Frame:
-        """Place a sample for a model with input `size` and `grid` cells a side."""
+    def frame(self, original: np.ndarray, box: Box, size: int, grids: Grids) -> Frame:
+        """Place a sample for a model with input `size`."""
         height, width, _ = original.shape
-        return Frame(original, pixel_bounds(box, width, height), covered_cells(box, width, height, grid))
+        its = grids(width, height)
+        cells = np.concatenate([grid.flat[covered_cells(box, width, height, grid.shape)] for grid in its])
+        return Frame(original, pixel_bounds(box, width, height), cells, its)
 
     def whole_levels(self, change: np.ndarray) -> np.ndarray:
         """A change in grey levels as it is saved."""
@@ -100,15 +112,21 @@ class Crossvlad(Pixels):
             f"Truncation to bytes makes that up to {np.ceil(self.levels.max()):g}."
         )
 
-    def frame(self, original: np.ndarray, box: Box, size: int, grid: int) -> Frame:
+    def frame(self, original: np.ndarray, box: Box, size: int, grids: Grids) -> Frame:
         height, width, _ = original.shape
         scales = (size / width, size / height) * 2
         left, top, right, bottom = (min(max(int(v * s), 0), size) for v, s in zip(box.corners, scales, strict=True))
-        cell = size // grid
-        rows, columns = (np.arange(-(-a // cell), min(b // cell + 1, grid)) for a, b in ((top, bottom), (left, right)))
-        if not (len(rows) and len(columns) and left < right and top < bottom):
+
+        def lines(start: int, end: int, count: int) -> slice:
+            return slice(-(-start * count // size), end * count // size + 1)
+
+        its = grids(size, size)
+        cells = np.concatenate(
+            [grid[lines(top, bottom, len(grid)), lines(left, right, grid.shape[1])].ravel() for grid in its]
+        )
+        if not (len(cells) and left < right and top < bottom):
             raise InputError("the benchmark's rule gives this box no cell: it crosses no line of the token grid")
-        return Frame(resize(original, size, size), (left, top, right, bottom), (rows[:, None] * grid + columns).ravel())
+        return Frame(resize(original, size, size), (left, top, right, bottom), cells, its)
 
     def whole_levels(self, change: np.ndarray) -> np.ndarray:
         return np.floor(change)

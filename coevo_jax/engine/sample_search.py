@@ -122,7 +122,8 @@ class _SampleSearch:
                 if found.fitness > margin:
                     break
                 # The saved bytes failed, so ask the next candidate for that much more.
-                enough = float(np.float32(checked + margin - np.nan_to_num(found.fitness)))
+                lowest = max(np.nan_to_num(found.fitness), margin - executor.model.most_drift)
+                enough = float(np.float32(checked + margin - lowest))
         if isinstance(turns, LocalTurns) and not (found and found.fitness > margin):
             yield from turns.close(self._call)
         if found is None or checked != turns.best:

@@ -112,7 +112,8 @@ class Worker:
             self.own_weights, self.precision = hashlib.sha256(b"".join(digests)).hexdigest(), "the encoder's own types"
             return own, None, None
         folder, wants_second = Path(str(weights)), method.needs.float32_checks and self.precision != "float32"
-        port, *exact = ports.load_ports(folder, [self.precision, *["float32"] * wants_second], method.loss.language)
+        precisions = [self.precision, *["float32"] * wants_second]
+        port, *exact = ports.load_ports(folder, precisions, method.loss.language, self.settings.longest_edge)
         return port, read_tokenizer(folder), exact[0] if exact else None
 
     @contextlib.contextmanager

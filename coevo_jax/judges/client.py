@@ -66,7 +66,7 @@ class Judge:
         self._bridged = None
         if not family.bridged:
             place = self._checkpoint.source if family is own_judge.FAMILY else str(folder)
-            arguments = {"family": family.name, "place": place}
+            arguments = {"family": family.name, "place": place, "longest_edge": self._checkpoint.longest_edge}
             target, variables = "coevo_jax.judges.server:JudgeServer", judge_environment()
             variables |= {"HF_HUB_OFFLINE": "1"} if family.claims else {}  # A config may name a backbone on the hub.
             self._child = Child(target, arguments, title=title, environment=variables, timeout=_SECONDS_UNTIL_HUNG)

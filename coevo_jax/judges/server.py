@@ -14,11 +14,13 @@ lazy from coevo_jax.support.tensors import judging_device
 class JudgeServer:
     """`place` is a checkpoint's folder or a user's `MODULE:NAME`. Each call takes the fields of a `Request`."""
 
-    def __init__(self, family: str, place: str) -> None:
+    def __init__(self, family: str, place: str, longest_edge: int | None = None) -> None:
         its = FAMILIES.get(family, own_judge.FAMILY)
         if its.reference:
             reference = load_reference(its, Path(place))
             reference.model.to(judging_device())
+            if longest_edge:
+                reference.set_longest_edge(longest_edge)
         self._judge = its.load("judge")(reference if its.reference else place)
         self._tasks: list[str] = []
 

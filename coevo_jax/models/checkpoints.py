@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from coevo_jax.models import pretrained
 from coevo_jax.models.family import Family
 from coevo_jax.models.registry import FAMILIES, NAMED
 from coevo_jax.runs.records import ModelInfo
+from coevo_jax.settings import Settings
 from coevo_jax.support.files import file_hash, user_path
 
 Accept = Callable[[Family], None]
@@ -36,11 +37,12 @@ class Checkpoint:
     folder: Path
     source: str
     revision: str
+    longest_edge: int | None = None  # For a judge of a tiled family, in place of its processor's own.
 
     @property
     def info(self) -> ModelInfo:
         """What a run folder stores about it."""
-        return ModelInfo(name=self.name, source=self.source, revision=self.revision)
+        return ModelInfo(name=self.name, source=self.source, revision=self.revision, longest_edge=self.longest_edge)
 
 
 def _require_searchable(family: Family) -> None:
@@ -75,6 +77,13 @@ def resolve(model: str, revision: str | None = None, accept: Accept = _require_s
         f"{model!r} is neither a known model nor a folder{guess}. "
         f"Give one of {', '.join(NAMED)}, a hub id, or a checkpoint's folder"
     )
+
+
+def check_longest_edge(longest_edge: int | None, models: Sequence[Checkpoint]) -> None:
+    """Refuse one that is out of range, or that none of the models would read."""
+    Settings(longest_edge=longest_edge).checked()
+    if longest_edge and not any(model.family.tiled for model in models):
+        raise InputError("--longest-edge is for a model or a judge that cuts images into tiles, such as smolvlm-256m")
 
 
 def _family_of(folder: Path) -> Family | None:

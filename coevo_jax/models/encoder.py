@@ -22,17 +22,20 @@ class Encoder(nnx.Module):
     A family's port subclasses it, and is made from `(weights, config, language)`.
 
     Attributes:
-        size: The side of its square input, in pixels.
-        grid: The side of its grid of tokens.
+        size: The side of its square input, in pixels. A model that cuts an image into tiles takes several such squares.
+        grid: The side of a square's grid of tokens. The squares' tokens follow each other.
         parameters: How many the whole model has.
         has_local_passes: Whether it has `area`, and its `trunk` takes a `Scope` after the cells. A scope with an area
             goes with no cells, and the result still has every token.
+        most_drift: How far, in logits, margins may be off before a search has measured the saved bytes. After a failed
+            check it asks the next candidate for the shortfall on top, but for no more than this.
     """
 
     family: ClassVar[str]
     preprocessor: ClassVar[type[Preprocessor]] = Stretch
     grid: int
     has_local_passes: bool = False
+    most_drift: ClassVar[float] = np.inf
 
     def __init__(self, config: dict[str, Any], parameters: int) -> None:
         self.size: int = config["size"]
@@ -47,8 +50,12 @@ class Encoder(nnx.Module):
         """What all heads share. One run of it is a pass."""
         raise NotImplementedError
 
-    def area(self, cells: Bool[np.ndarray, "grid grid"]) -> Area:
-        """What a local pass needs to know of these cells. Its shapes may depend only on their number."""
+    def grids(self, width: int, height: int) -> list[Int[np.ndarray, "rows columns"]]:
+        """Where the tokens of an image of this size lie: grids of their numbers, each spread over the whole image."""
+        return [np.arange(self.grid**2).reshape(self.grid, self.grid)]
+
+    def area(self, cells: Bool[np.ndarray, "rows grid"]) -> Area:
+        """What a local pass needs to know of these cells. Its shapes may depend only on their number in each square."""
         raise NotImplementedError
 
     def windows(self, count: int) -> list[tuple[Bool[np.ndarray, "cells windows"], int]]:

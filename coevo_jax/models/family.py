@@ -22,6 +22,7 @@ class Family:
         query: The text that stands for an object's name.
         query_length: The tokens that queries are padded to. None is all that the text side takes.
         pixel_std: The mean of what its usual processor divides by, for stating a budget before any model is loaded.
+        tiled: Whether its processor cuts an image into tiles, after scaling it to a `--longest-edge`.
         judge: Has `answer(pixels, question) -> Answers`. It is made from the `reference`, from a bridge's
             child process, or else from the checkpoint's folder.
         reference: A `Reference`: the model in transformers. A family without one only judges.
@@ -42,6 +43,7 @@ class Family:
     query: str = "{}"
     query_length: int | None = None
     pixel_std: float | None = None
+    tiled: bool = False
     judge: str
     reference: str | None = None
     bridged: bool = False

@@ -1,6 +1,7 @@
 """One pass of a model, and how a family turns it into margins and losses on its tasks."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Protocol, Self
 
 from jax import Array
@@ -25,6 +26,13 @@ class View:
     model: Encoder
     hidden: Tokens
     weights: Float[Array, " tokens"]
+
+    def once[Result](self, goal: object, function: Callable[["View"], Result]) -> Result:
+        """`function(self)`, traced once for a goal. Loss and fitness both ask, and the compiler merges no loops."""
+        known = vars(self).setdefault("_known", {})
+        if id(goal) not in known:
+            known[id(goal)] = goal, function(self)
+        return known[id(goal)][1]  # type: ignore[no-any-return]
 
     @property
     def tokens(self) -> Tokens:

@@ -126,7 +126,12 @@ def quick_gelu(x: Array) -> Array:
     return 0.5 * x * (1 + jnp.tanh(0.851 * x))
 
 
-ACTIVATIONS = {"gelu": gelu, "quick_gelu": quick_gelu}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": gelu,
+    "quick_gelu": quick_gelu,
+    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+}
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))

@@ -14,7 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from coevo_jax.errors import InputError
-from coevo_jax.models.checkpoints import resolve
+from coevo_jax.models.checkpoints import check_longest_edge, resolve
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.family import Family
 from coevo_jax.models.registry import FAMILIES
@@ -56,22 +56,32 @@ def build(
     return family.load("port")(weights, config, language)  # type: ignore[no-any-return]
 
 
-def load(folder: Path, precision: str, language: bool = False) -> tuple[Encoder, NameTokenizer]:
+def load(
+    folder: Path, precision: str, language: bool = False, longest_edge: int | None = None
+) -> tuple[Encoder, NameTokenizer]:
     """The port, on the host, and the tokenizer of a converted checkpoint."""
-    return load_ports(folder, [precision], language)[0], read_tokenizer(folder)
+    return load_ports(folder, [precision], language, longest_edge)[0], read_tokenizer(folder)
 
 
-def load_ports(folder: Path, precisions: Iterable[str], language: bool) -> list[Encoder]:
-    """A port for each precision, from one reading of the tensors."""
+def load_ports(
+    folder: Path, precisions: Iterable[str], language: bool, longest_edge: int | None = None
+) -> list[Encoder]:
+    """A port for each precision, from one reading of the tensors. Only a tiled family reads `longest_edge`."""
     manifest, tensors = read_manifest(folder), load_tensors(folder)
-    return [build(FAMILIES[manifest.family], manifest.config, tensors, one, language) for one in precisions]
+    config = manifest.config | ({"longest_edge": longest_edge} if longest_edge else {})
+    return [build(FAMILIES[manifest.family], config, tensors, one, language) for one in precisions]
 
 
 def load_model(
-    model: str, revision: str | None = None, precision: str = "float32", language: bool = False
+    model: str,
+    revision: str | None = None,
+    precision: str = "float32",
+    language: bool = False,
+    longest_edge: int | None = None,
 ) -> tuple[Encoder, NameTokenizer]:
     """A model by name, hub id or folder, on JAX's default device, with its tokenizer. It is converted on first use."""
     if precision not in ("float32", "bfloat16"):
         raise InputError(f"precision must be float32 or bfloat16, not {precision!r}")
-    port, tokenizer = load(ensure_converted(resolve(str(model), revision)), precision, language)
+    check_longest_edge(longest_edge, [checkpoint := resolve(str(model), revision)])
+    port, tokenizer = load(ensure_converted(checkpoint), precision, language, longest_edge)
     return jax.device_put(port), tokenizer

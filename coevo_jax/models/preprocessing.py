@@ -91,8 +91,8 @@ class Stretch:
     def __call__(self, delta: Array, key: Array) -> Float[Array, "size size 3"]:
         if self.unrounded is not None:
             levels = _through(jnp.round if self.in_range else jnp.floor, delta * 255)
-            across = _through(_byte, self.unrounded.across + self.columns(levels, 1)) - _byte(self.unrounded.across)
-            return _through(_byte, self.unrounded.down + self.rows(across, 0)) / 255
+            across = _through(to_byte, self.unrounded.across + self.columns(levels, 1)) - to_byte(self.unrounded.across)
+            return _through(to_byte, self.unrounded.down + self.rows(across, 0)) / 255
         pixels = jnp.asarray(self.clean, jnp.float32) / 255 + self.rows(self.columns(delta, 1), 0)
         if not self.in_range:
             return pixels
@@ -100,7 +100,8 @@ class Stretch:
         return jnp.where(pixels < 0, 0, jnp.where(pixels > 1, 1, pixels))
 
 
-def _byte(levels: ArrayLike) -> Array:
+def to_byte(levels: ArrayLike) -> Array:
+    """Grey levels as Pillow rounds them."""
     return jnp.floor(levels + 0.5).clip(0, 255)
 
 

@@ -21,7 +21,7 @@ BYTES = sorted(ByteLevel.alphabet())
 
 @dataclasses.dataclass
 class CheckpointParts:
-    """What a checkpoint's folder holds."""
+    """What a checkpoint's folder holds. A whole processor may stand for the tokenizer."""
 
     config: dict[str, Any]
     images: dict[str, Any]
@@ -32,7 +32,7 @@ class CheckpointParts:
         """Write the files and return their folder."""
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "config.json").write_text(json.dumps(self.config))
-        images = self.images | {"resample": 3, "do_center_crop": False}
+        images = {"resample": 3, "do_center_crop": False} | self.images
         (folder / "preprocessor_config.json").write_text(json.dumps(images))
         save_file(self.tensors, folder / "model.safetensors", metadata={"format": "pt"})
         self.tokenizer.save_pretrained(folder)

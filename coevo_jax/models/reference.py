@@ -47,6 +47,10 @@ class Reference:
         """Outputs of the task heads for a batch of one image and a name, which `Encoder.probe` must reproduce."""
         return []
 
+    def set_longest_edge(self, pixels: int) -> None:
+        """For a tiled family: have the processor scale images to this, in place of the checkpoint's setting."""
+        raise NotImplementedError
+
     def tensors(self) -> dict[str, np.ndarray]:
         """What the port is built from."""
         return {name: values.numpy() for name, values in self.model.state_dict().items()}

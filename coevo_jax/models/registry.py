@@ -8,6 +8,7 @@ from coevo_jax.tasks.paper import PAPER_TASKS
 _REGISTERED = (
     "coevo_jax.models.florence2:FAMILY",
     "coevo_jax.models.owlvit:FAMILY",
+    "coevo_jax.models.smolvlm:FAMILY",
     "coevo_jax.models.bridged:OFA",
     "coevo_jax.models.bridged:UNIFIEDIO2",
     "coevo_jax.models.auto:FAMILY",

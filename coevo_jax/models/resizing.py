@@ -1,8 +1,9 @@
-"""Pillow's bicubic resize along one axis, as a linear map that reads only the few pixels under its filter."""
+"""Pillow's resize along one axis, as a linear map that reads only the few pixels under its filter."""
 
 import functools
 import math
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +19,26 @@ from coevo_jax.search import pytree
 _TAPS, _TRANSPOSED_TAPS = 8, 16
 
 
-def resize_matrix(length: int, size: int, start: int, stop: int) -> np.ndarray:
+class Filter(NamedTuple):
+    """A resampling filter: a pixel's weight at a distance, which is 0 from `reach` on."""
+
+    reach: int
+    weight: Callable[[np.ndarray], np.ndarray]
+
+
+BICUBIC = Filter(2, lambda x: np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2))
+LANCZOS = Filter(3, lambda x: np.sinc(x) * np.sinc(x / 3))
+
+
+def resize_matrix(length: int, size: int, start: int, stop: int, resample: Filter = BICUBIC) -> np.ndarray:
     """Columns `start` to `stop` of the [size, length] matrix of the resize."""
     scale = length / size
     stretch = max(scale, 1)  # Shrinking widens the filter, against aliasing.
+    reach = resample.reach * stretch
     centres = (np.arange(size)[:, None] + 0.5) * scale
-    places = np.floor(centres - 2 * stretch).astype(int) + np.arange(math.ceil(4 * stretch) + 2)
+    places = np.floor(centres - reach).astype(int) + np.arange(math.ceil(2 * reach) + 2)
     x = np.abs(places + 0.5 - centres) / stretch
-    taps = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
+    taps = np.where(x < resample.reach, resample.weight(x), 0)
     taps *= (places >= 0) & (places < length)
     taps /= taps.sum(axis=1, keepdims=True)
     rows, columns = np.nonzero((places >= start) & (places < stop))

@@ -27,6 +27,7 @@ class Scene:
         text_vector: The vector of a name or, with `caption=True`, of a sentence.
         picture_vector: The mean of all tokens of an image file. It costs a pass.
         say: A language model's greedy answer about the clean image to a tokenised prompt, as raw text. It costs a pass.
+        grids: Where the tokens lie, as in `Encoder.grids`.
     """
 
     sample: Sample
@@ -38,6 +39,7 @@ class Scene:
     text_vector: Callable[..., np.ndarray]
     picture_vector: Callable[[Path], np.ndarray]
     say: Callable[[list[int]], str]
+    grids: Sequence[np.ndarray] = ()
 
     def vectors(self, names: Sequence[str]) -> np.ndarray:
         """[names, width]."""

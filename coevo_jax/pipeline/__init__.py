@@ -209,6 +209,7 @@ def execute(
             checkpoint = checkpoints.resolve(settings.model, settings.revision)
         if reason := refusal(settings, method, checkpoint):
             raise InputError(f"--method {reason}")
+        checkpoints.check_longest_edge(settings.longest_edge, list(filter(None, (checkpoint, *judging))))
         weights = None if method.encoder else ensure_converted(checkpoint, log.note)
         if weights and len(dataset.samples) == 1:
             read_tokenizer(weights)([dataset.samples[0].source, dataset.samples[0].target])  # Refuses an overlong name.

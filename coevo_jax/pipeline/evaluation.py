@@ -8,9 +8,16 @@ from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.samples import absolute
 from coevo_jax.defences import is_own as is_own_defence
 from coevo_jax.errors import InputError
-from coevo_jax.models.checkpoints import Checkpoint
+from coevo_jax.models.checkpoints import Checkpoint, check_longest_edge
 from coevo_jax.pipeline import importing
-from coevo_jax.pipeline.judging import OneOrMore, check_defences, is_own, judge_all, resolve_judge, resolve_judges
+from coevo_jax.pipeline.judging import (
+    OneOrMore,
+    check_defences,
+    is_own,
+    judge_all,
+    resolve_judge,
+    resolve_judges,
+)
 from coevo_jax.runs import matching, resuming
 from coevo_jax.runs.folder import LOG, RunFolder, check_available, lock
 from coevo_jax.runs.records import RunInfo, versions
@@ -26,6 +33,7 @@ def evaluate_run(
     revision: str | None = None,
     defences: OneOrMore = (),
     dataset: Path | str | None = None,
+    longest_edge: int | None = None,
     quiet: bool = False,
     verbose: bool = False,
 ) -> Summary:
@@ -38,6 +46,7 @@ def evaluate_run(
     folder, defences = RunFolder(run), check_defences(defences)
     with logs.recording(quiet=quiet, verbose=verbose) as log:
         models = resolve_judges(judges, revision, defences) if judges else _default_judges(folder, revision)
+        check_longest_edge(longest_edge, models)
         with lock(folder.path):
             folder = RunFolder(folder.path)  # Another process may have added a judge before we held the lock.
             log.keep_in(folder.path / LOG)
@@ -45,7 +54,7 @@ def evaluate_run(
                 matching.relocate(folder, read_dataset(dataset, goal=folder.info.settings.get("goal", "target")))
                 folder.save_dataset()
             defences = defences or [one for one in folder.info.searched_through if not is_own_defence(one)]
-            return judge_all(folder, models, defences, quiet=quiet)
+            return judge_all(folder, models, defences, quiet=quiet, longest_edge=longest_edge)
 
 
 def evaluate_images(
@@ -59,6 +68,7 @@ def evaluate_images(
     revision: str | None = None,
     defences: OneOrMore = (),
     limit: int | None = None,
+    longest_edge: int | None = None,
     quiet: bool = False,
     verbose: bool = False,
 ) -> Summary:
@@ -83,10 +93,11 @@ def evaluate_images(
     check_available(out, settings)
     with logs.recording(quiet=quiet, verbose=verbose) as log:
         models = resolve_judges(judges, revision, defences)
+        check_longest_edge(longest_edge, models)
         with resuming.start(out, RunInfo(settings=settings, versions=versions()), samples) as folder:
             log.keep_in(out / LOG)
             importing.import_images(folder, images, settings, quiet=quiet)
-            return judge_all(folder, models, defences, quiet=quiet)
+            return judge_all(folder, models, defences, quiet=quiet, longest_edge=longest_edge)
 
 
 def _default_judges(folder: RunFolder, revision: str | None) -> list[Checkpoint]:

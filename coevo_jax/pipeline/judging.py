@@ -1,6 +1,7 @@
 """Finding the judges that a command names, and adding their missing answers to a run folder."""
 
 import contextlib
+import dataclasses
 import functools
 import re
 from collections import Counter
@@ -83,8 +84,10 @@ def judge_all(
     *,
     quiet: bool,
     known: CleanAnswers | None = None,
+    longest_edge: int | None = None,
 ) -> Summary:
     """Add the missing answers, then write the summary and the report. The caller holds the folder's lock."""
+    models = [_with_edge(folder, model, longest_edge) for model in models]
     for model in models:
         identify(folder, model)  # A refusal of the last judge should not come after hours with the first.
     register_defences(folder, defences)
@@ -92,6 +95,19 @@ def judge_all(
     for model in models:
         judge_run(folder, model, defences, quiet=quiet, known=known)
     return reports.publish(folder)
+
+
+def _with_edge(folder: RunFolder, model: Checkpoint, given: int | None) -> Checkpoint:
+    """A tiled model keeps the longest edge at which it was searched, or first judged. A new one gets the run's."""
+    if not model.family.tiled:
+        return model
+    searched, runs = folder.info.model, folder.info.settings.get("longest_edge")
+    fixed = [known.longest_edge for known in folder.info.judges.values() if known.revision == model.revision]
+    fixed += [runs] if searched and searched.revision == model.revision else []
+    if fixed and given not in (None, fixed[0]):
+        its = f"--longest-edge {fixed[0]}" if fixed[0] else "its checkpoint's longest edge"
+        raise InputError(f"in {folder.path}, {model.name} has {its}: leave out --longest-edge {given}")
+    return dataclasses.replace(model, longest_edge=fixed[0] if fixed else given or runs)
 
 
 def judge_run(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from coevo_jax import __version__
 from coevo_jax.data.images import load_image
@@ -27,11 +27,15 @@ def versions() -> dict[str, str]:
 
 
 class ModelInfo(BaseModel, frozen=True):
-    """Which weights: `revision` is the hub's commit, or a digest of a folder's files."""
+    """Which weights: `revision` is the hub's commit, or a digest of a folder's files.
+
+    A judge has a `longest_edge` if its processor was given another than the checkpoint's.
+    """
 
     name: str
     source: str
     revision: str
+    longest_edge: int | None = Field(default=None, exclude_if=lambda edge: edge is None)
 
 
 class RunInfo(BaseModel):
@@ -58,7 +62,7 @@ class RunInfo(BaseModel):
     def _migrate(self) -> Self:
         """Releases up to 0.2.2 recomputed all tokens, and stopped at the first success."""
         if "method" in self.settings:
-            earlier = {"recompute": "all", "margin": 0.0}
+            earlier = {"recompute": "all", "margin": 0.0, "longest_edge": None}
             self.settings = self.settings | {name: earlier[name] for name in earlier if name not in self.settings}
         return self
 

@@ -8,12 +8,22 @@ import torch
 from PIL import Image
 
 from coevo_jax.errors import InputError
+from coevo_jax.models.auto import MOST_TOKENS, TOKENS_FOR_YES_OR_NO
 from coevo_jax.models.pretrained import read_config
 from coevo_jax.tasks.answers import Answer, Answers, Question
 from coevo_jax.tasks.chat import CAPTION_PROMPT, LIST_PROMPT, PRESENCE_PROMPT
 
-_MOST_TOKENS = 128
-_TOKENS_FOR_YES_OR_NO = 8
+
+def as_turn(image: Image.Image, prompt: str) -> dict[str, Any]:
+    """A question about an image, as a chat template takes it."""
+    return {"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": prompt}]}
+
+
+def as_inputs(processor: Any, image: Image.Image, prompt: str) -> Any:
+    """The model's inputs for that question. Thinking is turned off where the template allows it."""
+    plainly = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+    options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+    return processor.apply_chat_template([as_turn(image, prompt)], **options, **plainly)
 
 
 class ChatJudge:
@@ -23,7 +33,6 @@ class ChatJudge:
         if not getattr(processor, "chat_template", None):
             raise InputError(f"{folder} has no chat template, so it cannot be asked: wrap it as --judge MODULE:NAME")
         self._model, self._processor = model, processor
-        self._plainly = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
         # Of the checkpoint's settings for generating, only those that say where an answer ends are taken.
         stored = read_config(folder, "generation_config.json")
         self._ends = {key: stored[key] for key in ("eos_token_id", "pad_token_id") if stored.get(key) is not None}
@@ -35,18 +44,15 @@ class ChatJudge:
             if not token.isalnum() and token.strip() and any(token in name for name in names.values()):
                 raise InputError(f"the model would read {token!r} in a name as a special token")
         presence = {
-            f"presence_{role}": self._ask(image, PRESENCE_PROMPT.format(name), _TOKENS_FOR_YES_OR_NO)
+            f"presence_{role}": self._ask(image, PRESENCE_PROMPT.format(name), TOKENS_FOR_YES_OR_NO)
             for role, name in names.items()
         }
         described = {"ic": self._ask(image, CAPTION_PROMPT), "list": self._ask(image, LIST_PROMPT)}
         return Answers.model_validate(described | presence)
 
     @torch.no_grad()
-    def _ask(self, image: Image.Image, prompt: str, most: int = _MOST_TOKENS) -> Answer:
-        turn = {"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": prompt}]}
-        inputs = self._processor.apply_chat_template(
-            [turn], add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt", **self._plainly
-        ).to(self._model.device)
+    def _ask(self, image: Image.Image, prompt: str, most: int = MOST_TOKENS) -> Answer:
+        inputs = as_inputs(self._processor, image, prompt).to(self._model.device)
         greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
         (ids,) = self._model.generate(**inputs, **greedy, **self._ends, max_new_tokens=most)
         ids = ids if self._model.config.is_encoder_decoder else ids[inputs.input_ids.shape[1] :]

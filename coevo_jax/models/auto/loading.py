@@ -36,16 +36,16 @@ def load_judge(source: str) -> Any:
             "chat model nor as a detector. A checkpoint's own code is never run: wrap it as --judge MODULE:NAME"
         )
     name, judge = found[0]
-    with reference.quiet(), _explained(folder):
+    with reference.quiet(), explained(folder):
         model_class = getattr(transformers, name)
         config = model_class.config_class.from_dict(reference.architecture(stored))
-        processor = _processor(folder)
+        processor = read_processor(folder)
         model = reference.build(model_class, config, reference.read_weights(folder), folder).to(judging_device())
-        _encode_each_image_once(model)
+        encode_each_image_once(model)
         return ChatJudge(model, processor, folder) if judge is ChatJudge else judge(model, processor)
 
 
-def _processor(folder: Path) -> Any:
+def read_processor(folder: Path) -> Any:
     """It resizes with Pillow wherever it can, so that the answers do not depend on whether torchvision is installed."""
     options = {"local_files_only": True, "trust_remote_code": False}
     processor = transformers.AutoProcessor.from_pretrained(folder, **options)
@@ -57,7 +57,7 @@ def _processor(folder: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _explained(folder: Path) -> Iterator[None]:
+def explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -71,7 +71,7 @@ def _explained(folder: Path) -> Iterator[None]:
         raise InputError(f"transformers cannot load {folder}: {' '.join(str(error).split())[:300]}") from None
 
 
-def _encode_each_image_once(model: Any) -> None:
+def encode_each_image_once(model: Any) -> None:
     """All questions about an image give the vision tower the same input, so it repeats its last result for that."""
     tower = model.get_encoder(modality="image")
     if tower in (model, model.base_model):  # It has none that transformers can name.
