@@ -108,13 +108,22 @@ def test_an_answer_is_cut_short_only_once_a_task_has_failed(loaded, texts, row, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "options", [{}, {"recompute": "box"}, {"precision": "bfloat16"}, {"goal": "other"}], ids=lambda one: str([*one])
+    "options",
+    [{}, {"recompute": "box"}, {"precision": "bfloat16", "longest_edge": 32}, {"goal": "other"}],
+    ids=["whole", "local", "bfloat16", "other"],
 )
-def test_a_search_that_stops_is_one_that_the_judge_passes(loaded, tiny_smolvlm, options):
-    settings = Settings(method="joint", epsilon="64/255", steps=60, **options).checked()
-    model = load_model(tiny_smolvlm, precision=options.get("precision", "float32"), language=True)[0]
-    executor = Executor(model, loaded[1], settings, jax.devices()[:1], exact=loaded[0])
-    judge, outcomes = make_judge(tiny.reference(tiny_smolvlm)), []
+def test_a_search_that_stops_is_one_that_the_judge_passes(tiny_smolvlm, options):
+    settings = Settings(**{"method": "joint", "epsilon": "64/255", "steps": 60, "longest_edge": 96} | options).checked()
+    (model, tokenizer), (exact, _) = (
+        load_model(tiny_smolvlm, precision=precision, language=True, longest_edge=settings.longest_edge)
+        for precision in (options.get("precision", "float32"), "float32")
+    )
+    executor, reference = (
+        Executor(model, tokenizer, settings, jax.devices()[:1], exact=exact),
+        tiny.reference(tiny_smolvlm),
+    )
+    reference.set_longest_edge(settings.longest_edge)
+    judge, outcomes = make_judge(reference), []
     for source, target in (("cat", "dog"), ("dog", "cat")):
         fields = {"goal": "other", "target": ""} if "goal" in options else {"target": target}
         one = sample((0, 0, 55, 60), source=source, **fields)
@@ -147,6 +156,15 @@ def test_the_other_methods_gain(loaded, options):
     if options["method"].startswith("coevo"):
         assert log.fitness == pytest.approx(log.curve[-1], abs=0.01)
         assert not outside(change_of(image, 255 - PHOTO), one.box).any()
+
+
+@pytest.mark.slow
+def test_a_defence_reaches_every_tile(loaded):
+    settings = Settings(method="pgd-box", steps=4, recompute="all").checked()
+    executor = Executor(*loaded, settings, jax.devices()[:1], defence="jpeg:75")
+    _, log = executor.search(sample((5, 4, 20, 18)), PHOTO)
+    assert log.fitness > log.clean_fitness
+    assert log.fitness == pytest.approx(log.curve[-1], abs=1e-3)
 
 
 @pytest.mark.slow
