@@ -27,6 +27,14 @@ def apply(layer: Callable[..., Array], *inputs: Any) -> Array:
     return layer(*inputs)
 
 
+def keeping_less(body: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop's body whose backward pass keeps only what linear layers gave, and works out the rest again.
+
+    The rest is cheap, but with attention's weights it is most of the memory.
+    """
+    return jax.checkpoint(body, prevent_cse=False, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
+
+
 def parts[Part](module: Any, kind: type[Part]) -> list[Part]:
     """The layers of one kind inside a module."""
     return [one for one in jax.tree.leaves(module, is_leaf=lambda one: isinstance(one, kind)) if isinstance(one, kind)]

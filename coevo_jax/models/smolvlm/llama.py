@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from coevo_jax.models import fusion, ops
-from coevo_jax.models.layers import Linear, Tokens, apply
+from coevo_jax.models.layers import Linear, Tokens, apply, keeping_less
 from coevo_jax.models.smolvlm.prompts import NO_TOKEN, SHARED, Packed, Prompts
 from coevo_jax.models.weights import Affine, Weights
 from coevo_jax.search import pytree, take
@@ -113,15 +113,15 @@ class Llama(nnx.Module):
         is_image = (jnp.asarray(prompts.image.inverse) < len(image))[:, None]
         x = jnp.where(is_image, prompts.image.back(image), jnp.asarray(words)[prompts.read.ids])
         context = self._context(prompts.read, prompts.read.rows, 0)
-        _, (keys, values) = jax.lax.scan(lambda x, layer: layer(x, *context, None), x, self.layers)
+        _, (keys, values) = jax.lax.scan(keeping_less(lambda x, layer: layer(x, *context, None)), x, self.layers)
         return Cache(keys, values, jnp.asarray(prompts.read.rows))
 
     def logits(self, words: ArrayLike, cache: Cache, fed: Packed) -> Float[Array, "fed words"]:
         """The logits of the token that follows each of `fed`."""
         start, cache = len(cache.rows), cache.extended(fed.rows)
         context, each = self._context(fed, cache.rows, start), (self.layers, (cache.keys, cache.values))
-        x, _ = jax.lax.scan(lambda x, its: (its[0](x, *context, its[1])[0], None), jnp.asarray(words)[fed.ids], each)
-        return self._scores(x)
+        one = keeping_less(lambda x, its: (its[0](x, *context, its[1])[0], None))
+        return self._scores(jax.lax.scan(one, jnp.asarray(words)[fed.ids], each)[0])
 
     def generate(
         self, words: ArrayLike, cache: Cache, prompts: Prompts, limits: np.ndarray, goes_on: Callable[..., Array]

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Int
 
 from coevo_jax.models.encoder import Cells, Encoder
-from coevo_jax.models.layers import Grid, Linear, Standardise, Tokens, first_conv
+from coevo_jax.models.layers import Grid, Linear, Standardise, Tokens, first_conv, keeping_less
 from coevo_jax.models.local import Area, Scope, Selection
 from coevo_jax.models.smolvlm.llama import Llama
 from coevo_jax.models.smolvlm.prompts import Packed, Prompts
@@ -123,14 +123,11 @@ class Idefics3(Encoder):
         return tokens
 
     def _each(self, tiles: Array, *local: Any) -> Any:
-        """`_tile` for each tile in turn. Of several, the backward pass works out attention again, to save memory."""
+        """`_tile` for each tile in turn."""
         if len(tiles) == 1:
             result = self._tile(*jax.tree.map(lambda leaf: leaf[0], (tiles, *local)))
             return jax.tree.map(lambda leaf: leaf[None], result)
-        policy = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
-        return jax.lax.map(
-            jax.checkpoint(lambda one: self._tile(*one), prevent_cse=False, policy=policy), (tiles, *local)
-        )
+        return jax.lax.map(keeping_less(lambda one: self._tile(*one)), (tiles, *local))
 
     def _tile(self, pixels: Grid, patches: Area | None, cells: Area | None, store: Any) -> tuple[Tokens, list[Any]]:
         """One tile's tokens, and the store that it has filled."""
