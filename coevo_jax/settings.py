@@ -54,9 +54,9 @@ class Settings:
     and 32/255 is about 7 grey levels on Florence-2. The paper gives 32/255 without a unit. Under --norm l2 it is a
     length with pixels in [0, 1], such as 2, and has no default."""
     step_size: Annotated[float | str | None, tyro.conf.arg(metavar="FRACTION")] = None
-    """The first step, alpha. The default is epsilon / 4."""
+    """How far the first gradient step moves each pixel, the paper's alpha. The default is epsilon / 4."""
     steps: int = _within(1, MAX_STEPS, default=100)
-    """Generations, T."""
+    """How many generations a search runs, the paper's T. Each takes one gradient step."""
     passes: int | None = _within(1, 10**9, default=None)
     """In place of --steps: the most forward and backward runs of the model that a sample may take at one budget."""
     smallest_epsilon: bool = False
@@ -67,41 +67,41 @@ class Settings:
     target_image: str | None = None
     """For mf-ii: a picture of the target, or a folder of NAME.jpg. The default is another sample that shows it."""
     population: int = _within(1, MAX_POPULATION, default=9)
-    """Perturbations, K_v."""
+    """How many candidate changes of the image evolve side by side, the paper's K_v."""
     text_population: int = _within(1, MAX_POPULATION, default=9)
-    """Negative embeddings, K_t."""
+    """How many variants of the source's name the object is pushed away from, the paper's K_t."""
     seed: int = _within(0, 2**63 - 1, default=0)
     """With a sample's id, this fixes its random draws."""
     momentum: float = _within(0, 1, default=0.9)
-    """mu in Eq. 13."""
+    """How much of the earlier gradients each step keeps, mu in Eq. 13."""
     stabiliser: float = _within(1e-30, 1, default=1e-12)
-    """epsilon_0 in Eq. 13."""
+    """A tiny number that keeps the gradient's normalisation from dividing by zero, epsilon_0 in Eq. 13."""
     mutation: float = _within(0, 2, default=0.1)
-    """phi_v in Eq. 16."""
+    """The size of a mutant's random change, as a share of the budget, phi_v in Eq. 16."""
     negative_weight: float = _within(0, 1e6, default=0.2)
-    """h in Eq. 12."""
+    """The weight of pushing the object away from the source, against pulling it to the target, h in Eq. 12."""
     text_steps: int = _within(0, MAX_STEPS, default=20)
-    """Generations of the text side, U."""
+    """How many generations the variants of the source's name evolve, the paper's U."""
     text_radius: float = _within(0, 1e6, default=0.05)
-    """R_t in Eq. 2."""
+    """How far a variant may lie from the source name's vector, R_t in Eq. 2."""
     text_mutation: float = _within(0, 2, default=0.1)
-    """phi_t in Eq. 6."""
+    """The size of a variant's random change, as a share of --text-radius, phi_t in Eq. 6."""
     beta: float = _within(0, 1e6, default=0.1)
-    """The weight against similarity to the target in Eq. 4."""
+    """How much a variant loses by resembling the target, beta in Eq. 4."""
     de_weight: float = _within(0, 2, default=0.5)
-    """F of coevo-de."""
+    """For coevo-de: how much of the difference between two candidates is added to a third, F."""
     de_crossover: float = _within(0, 1, default=0.9)
-    """CR of coevo-de."""
+    """For coevo-de: the share of a trial's pixels that come from the mutant, CR."""
     pso_inertia: float = _within(0, 1, default=0.7)
-    """The inertia of coevo-pso."""
+    """For coevo-pso: the share of its velocity that a particle keeps."""
     pso_pull: float = _within(0, 4, default=1.5)
-    """Both pulls of coevo-pso."""
+    """For coevo-pso: how hard a particle is pulled to its own best place, and to the swarm's."""
     craft_margin: float = _within(0, 2, default=0.9)
-    """The margin of craft's hinge."""
+    """For craft: by how much the object's cosine to the target should lead that to the source."""
     lora_share: float = _within(0, 0.1, default=0.0081)
     """The share of the model's parameters that coevo-lora's adapters have."""
     lora_rate: float = _within(0, 1, default=1e-4)
-    """Their learning rate."""
+    """For coevo-lora: the adapters' learning rate."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of the model's products. auto takes bfloat16 where the device has instructions for it."""
     recompute: Recompute | None = None

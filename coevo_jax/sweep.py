@@ -15,7 +15,7 @@ lazy from coevo_jax.support.progress import inform
 lazy from coevo_jax.support.text import printable
 lazy from coevo_jax.sweeps import figures, files, studies, terminal
 lazy from coevo_jax.sweeps.plan import Plan
-lazy from coevo_jax.sweeps.timing import Clock, duration
+lazy from coevo_jax.sweeps.timing import Clock
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ def command(given: Arguments) -> int:
     chosen = studies.choose(given.tables, base, given.vary)
     chosen = [dataclasses.replace(study, protocol=given.protocol or study.protocol) for study in chosen]
     rows = studies.select(chosen, sum(given.rows, ()))
-    dataset = read_dataset(given.dataset, given.limit)
+    dataset = read_dataset(given.dataset, given.limit, given.goal)
 
     plan = Plan(chosen, base, dataset, absolute(given.out), sum(given.judge, ()))
     places, complete = [files.place(plan, study) for study in chosen], True
@@ -75,7 +75,7 @@ def command(given: Arguments) -> int:
         if given.plan:
             return 0
         for index, run in enumerate(runs):
-            left = f"; searching left in all: {duration(clock.seconds(runs[index:]))}" * (run.left > 0)
+            left = f"; searching left in all: {clock.wait(runs[index:]) or 'unknown'}" * (run.left > 0)
             inform(f"\nRun {index + 1} of {len(runs)}, {run.settings.method}{left}")
             complete &= plan.execute(run, verbose=given.verbose).complete
     for study, stem in zip(chosen, places, strict=True):

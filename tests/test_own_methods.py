@@ -10,7 +10,6 @@ from coevo_jax.engine import worker
 from coevo_jax.engine.worker import Worker
 from coevo_jax.pipeline import supervisor
 from coevo_jax.runs.folder import RunFolder
-from coevo_jax.support import cli
 from tests import commands
 
 MINE = """\
@@ -103,7 +102,7 @@ def here(words, monkeypatch, capsys):
 
     def command(status, method="mine:method"):
         with pytest.raises(SystemExit) as ended:
-            cli.main(run.Arguments, run.command, [*map(str, words), "--method", method])
+            run.main([*map(str, words), "--method", method])
         said = capsys.readouterr().err
         assert ended.value.code == status, said
         return said

@@ -131,7 +131,7 @@ def test_bad_input_gets_one_message_before_any_model_is_loaded(words, cause, tmp
     (tmp_path / "empty").mkdir()
     good = "--image a.jpg --box 20 10 40 30 --source cat --target dog --out run --model empty"
     with pytest.raises(SystemExit) as stop:
-        cli.main(run.Arguments, run.command, [*good.split(), *words])
+        run.main([*good.split(), *words])
     (message,) = capsys.readouterr().err.splitlines()
     assert stop.value.code == 2
     assert cause in message
@@ -176,15 +176,15 @@ def test_the_version_and_a_missing_box_need_no_framework():
 def test_only_options_that_the_user_gave_can_be_called_ignored(monkeypatch, words, chosen):
     monkeypatch.setattr(pipeline, "execute", execute := mock.Mock(return_value=None))
     with pytest.raises(SystemExit):
-        cli.main(run.Arguments, run.command, run.with_demo(words))
+        run.main(words)
     assert execute.call_args.kwargs["chosen"] == chosen
 
 
 def test_only_a_command_line_without_a_sample_is_the_demo():
-    assert run.with_demo(["--dataset=d"]) == ["--dataset=d"]
-    assert run.with_demo(["--box", "1"]) == ["--box", "1"]
-    assert run.with_demo(["--steps", "3"])[-2:] == ["--steps", "3"]
-    assert "--model=owlvit" in run.with_demo([])
+    assert run.completed(["--dataset=d"]) == ["--dataset=d"]
+    assert run.completed(["--box", "1"]) == ["--box", "1"]
+    assert run.completed(["--steps", "3"])[-2:] == ["--steps", "3"]
+    assert "--model=owlvit" in run.completed([])
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def lab(tmp_path, monkeypatch, capsys):
         model = resolve(settings.model, settings.revision).info
         if settings.method == "mf-ii":
             dataset = with_target_pictures(dataset, settings.target_image, print)
-        info = RunInfo(settings=pipeline.stored_settings(settings, methods.build(settings)), model=model)
+        info = RunInfo(settings=checking.stored_settings(settings, methods.build(settings)), model=model)
         with resuming.start(out, info, dataset) as folder:
             lab.searched += [settings] * bool(folder.pending() and not quiet)
         folder.info.execution["budget"] = PROTOCOLS[settings.protocol](settings.epsilon, [0.226] * 3).budget()

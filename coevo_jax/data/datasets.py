@@ -74,7 +74,7 @@ def read_dataset(path: Path | str, limit: int | None = None, goal: GoalName = "t
     if not samples:
         cause = f": all {len(rejected):,} entries are rejected. The first: {rejected[0].reason}" if rejected else ""
         raise InputError(f"{path} has no usable sample{cause}")
-    return Dataset(samples=samples, rejected=rejected, limit=limit)
+    return Dataset(samples=samples, rejected=rejected, path=place, limit=limit)
 
 
 def crossvlad_id(image_id: int | str) -> str:

@@ -89,11 +89,12 @@ class Rejected(BaseModel, frozen=True):
 class Dataset(BaseModel, frozen=True):
     """Samples in the order they are run. No two ids, of either list, differ only in letter case.
 
-    `limit` is the --limit that it was read with. It is not stored.
+    `path` and `limit` are what it was read with. They are not stored.
     """
 
     samples: list[Sample]
     rejected: list[Rejected] = []
+    path: Path | None = Field(default=None, exclude=True)
     limit: int | None = Field(default=None, exclude=True)
 
 

@@ -45,7 +45,7 @@ def with_target_pictures(dataset: Dataset, given: str | None, inform: Callable[[
         inform(f"Left out {one.id}: {one.reason}")
     if len(left) > _MOST_NAMED:
         inform(f"Left out {len(left) - _MOST_NAMED:,} more for that reason; the run's inputs.json names them all")
-    return Dataset(samples=samples, rejected=[*dataset.rejected, *left], limit=dataset.limit)
+    return dataset.model_copy(update={"samples": samples, "rejected": [*dataset.rejected, *left]})
 
 
 def _by_name(folder: Path, wanted: set[str]) -> dict[str, Path]:

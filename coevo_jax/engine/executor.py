@@ -20,7 +20,7 @@ from coevo_jax.engine.problem import cell_weights, make_local, make_problem
 from coevo_jax.engine.programs import SearchInputs
 from coevo_jax.engine.protocols import Edges, Frame, make_protocol
 from coevo_jax.errors import InputError
-from coevo_jax.methods import Method
+from coevo_jax.methods import METHODS, Method
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Scene
@@ -152,21 +152,34 @@ class Executor:
         goal = loss.describe(Scene(sample, width, height, model.family, frame.tokens, *tools, frame.grids))
         checks.arrays(loss.describe, "the goal", goal)
         shared = (self.exact, loss, bits, goal, cell_weights(frame))
+        problem = make_problem(frame, edges, self.protocol, model, self.method, self.defence, self.draws)
+        enough = np.float32(0) if needs.skip_last_gradient and self.draws == 1 else None
+
+        def inputs_for(goal: Any) -> SearchInputs:
+            strategy, steps = self.method.strategy, np.int32(self.steps)
+            return self.place(SearchInputs(problem, loss, goal, strategy, bits, steps, enough))
+
         clean_fitness = None
         if needs.clean_pass:
             clean, passes = model_input(frame.image), passes + CHECK
-            goal, fitness = jax.device_get(programs.inspect(*shared, clean, programs.blank_goal(*shared, clean), True))
+            unprepared = programs.blank_goal(*shared, clean)
+            if self.settings.method not in METHODS and not self._programs:
+                self._trace(inputs_for(unprepared))
+            goal, fitness = jax.device_get(programs.inspect(*shared, clean, unprepared, True))
             clean_fitness = float(fitness)
 
         def fitness_of(image: np.ndarray) -> float:
             drawn = (programs.inspect(*shared, model_input(image), goal, False)[1] for _ in range(self.draws))
             return statistics.fmean(map(float, drawn))
 
-        problem = make_problem(frame, edges, self.protocol, model, self.method, self.defence, self.draws)
-        enough = np.float32(0) if needs.skip_last_gradient and self.draws == 1 else None
-        inputs = self.place(SearchInputs(problem, loss, goal, self.method.strategy, bits, np.int32(self.steps), enough))
+        inputs = inputs_for(goal)
         blank = programs.blank_state(model, inputs)
         return self._with_local(PreparedSample(frame, edges, inputs, blank, clean_fitness, fitness_of, passes))
+
+    def _trace(self, inputs: SearchInputs) -> None:
+        """Trace the search on shapes alone, so that a slip in a user's method shows before the model is compiled."""
+        arguments = [programs.blank_state(self.model, inputs)], self.weights, [inputs]
+        programs.evolve.trace(*arguments, layers=self._layers, batching=Batching(1), length=1)
 
     def _with_local(self, whole: PreparedSample) -> PreparedSample:
         if self.recompute == "all":
@@ -249,7 +262,7 @@ class Executor:
     def _whole(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
-    def place(self, tree: Any) -> Any:
+    def place[T](self, tree: T) -> T:
         """A copy on each of its devices."""
         whole = self._whole
         if whole.is_fully_addressable:

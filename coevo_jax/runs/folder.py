@@ -32,10 +32,7 @@ class RunFolder:
         self.path = Path(path).expanduser().resolve()
         if not (self.path / "run.json").is_file():
             raise InputError(f"{path} is not a run folder: it has no run.json")
-        version = _read(_Version, self.path / "run.json").format_version
-        if version > FORMAT_VERSION:
-            raise InputError(f"{path} has format version {version}, newer than this release reads: upgrade coevo_jax")
-        self.info = _read(RunInfo, self.path / "run.json")
+        self.info = read_info(self.path / "run.json")
         self.dataset = _read(Dataset, self.path / "inputs.json")
 
     def through(self, defence: str | None) -> Self:
@@ -156,6 +153,13 @@ class RunFolder:
 
     def save_info(self) -> None:
         write_text(self.path / "run.json", self.info.model_dump_json(indent=2))
+
+
+def read_info(file: Path) -> RunInfo:
+    """A `run.json`."""
+    if (version := _read(_Version, file).format_version) > FORMAT_VERSION:
+        raise InputError(f"{file} has format version {version}, newer than this release reads: upgrade coevo_jax")
+    return _read(RunInfo, file)
 
 
 def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:

@@ -38,6 +38,16 @@ class ModelInfo(BaseModel, frozen=True):
     longest_edge: int | None = Field(default=None, exclude_if=lambda edge: edge is None)
 
 
+class Origin(BaseModel, frozen=True):
+    """How a run was last started. `command` is None for a call from Python, and `chosen` names the settings given."""
+
+    command: list[str] | None = None
+    dataset: Path | None = None
+    limit: int | None = None
+    target_image: Path | None = None
+    chosen: list[str] = []
+
+
 class RunInfo(BaseModel):
     """`run.json`. `model` is None for images made by another tool; `judges` is keyed like `Record.verdicts`.
 
@@ -48,6 +58,7 @@ class RunInfo(BaseModel):
 
     format_version: int = FORMAT_VERSION
     settings: dict[str, Any]
+    origin: Origin = Origin()
     model: ModelInfo | None = None
     method_code: str | None = None
     unused: list[str] | None = None

@@ -31,17 +31,27 @@ def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def main(arguments: Any, command: Callable[[Any], int], argv: Sequence[str] | None = None) -> NoReturn:
-    """Parse the command line into the dataclass `arguments`, call `command` with it and exit with its status."""
+def parse(arguments: Any, words: Sequence[str]) -> Any:
+    """An instance of the dataclass `arguments`."""
+    return tyro.cli(arguments, args=words, config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff))
+
+
+def main(
+    arguments: Any,
+    command: Callable[[Any], int],
+    argv: Sequence[str] | None = None,
+    completed: Callable[[list[str]], list[str]] = list,
+) -> NoReturn:
+    """Parse the `completed` command line, call `command` with that and exit with its status."""
+    words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot show is no reason to stop.
-    if "--version" in (sys.argv[1:] if argv is None else argv):
+    if "--version" in words:
         print(f"coevo_jax {__version__}")
         sys.exit(0)
-    config = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        status = command(tyro.cli(arguments, args=argv, config=config))
+        status = command(parse(arguments, completed(words)))
     except (InputError, ChildError, OSError) as error:
         status = BAD_INPUT if isinstance(error, InputError) else FAILED
         print(f"error: {error}", file=sys.stderr)

@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
 import json
-import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from coevo_jax.data.samples import Dataset
 from coevo_jax.errors import InputError
+from coevo_jax.pipeline.timing import Speed
 from coevo_jax.reports.results import unused_in
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.matching import merged
@@ -21,29 +20,23 @@ from coevo_jax.support.files import hash_if_readable
 
 SYNONYMS = {"attack-bard": "tlm-ic"}  # A sweep runs a method that has two names under the second.
 _SAME_METHOD = SYNONYMS | {"pgd-box": "pgd", "coevo-nobox": "coevo"}  # The region is a setting of its own.
-_TIMED_SAMPLES = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class ExistingRun:
-    """What a plan needs of a run folder. `pace` is in seconds a pass, with all of the run's devices at work."""
+    """What a plan needs of a run folder."""
 
     path: Path
     info: RunInfo
     samples: int
     searched: int
-    pace: float | None
+    speed: Speed | None
 
     @classmethod
     def of(cls, folder: RunFolder) -> ExistingRun:
         """Read a run folder, without keeping its samples."""
         samples = len(folder.dataset.samples)
-        logs = [record.search for record in itertools.islice(folder.records(), _TIMED_SAMPLES) if record.search]
-        # A sample that had to wait for the compiler is slower, so the median of two is the lower.
-        paces = [log.seconds / log.passes for log in logs if log.passes]
-        at_once = min(folder.info.hardware.get("devices", 1), samples)
-        pace = statistics.median_low(paces) / at_once if paces else None
-        return cls(folder.path, folder.info, samples, samples - len(folder.pending()), pace)
+        return cls(folder.path, folder.info, samples, samples - len(folder.pending()), Speed.of(folder))
 
     @functools.cached_property
     def search(self) -> dict[str, Any]:

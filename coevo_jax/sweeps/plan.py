@@ -16,6 +16,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.judges.client import try_out
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
+from coevo_jax.pipeline import checking
 from coevo_jax.pipeline.judging import CleanAnswers, identify, resolve_judges
 from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, RunInfo
@@ -161,12 +162,12 @@ class Plan:
 
     def _plan(self, given: Settings, method: methods.Method, study: Study) -> PlannedRun:
         checkpoint = self._resolve(given.model, given.revision)
-        searched = pipeline.searched_model(given, method, checkpoint)
+        searched = checking.searched_model(given, method, checkpoint)
         named = [name for name in self._judges or study.judges if name != given.model and name.lower() != "none"]
         judges = map(self._judge, named if method.needs.stop_on_success else ())
         transfer = any(not judge or judge.revision != searched.revision for judge in judges)
-        settings = pipeline.with_margin(given, transfer=transfer or searched != checkpoint.info)
-        stored = pipeline.stored_settings(settings, method)
+        settings = checking.with_margin(given, transfer=transfer or searched != checkpoint.info)
+        stored = checking.stored_settings(settings, method)
         code = methods.code_digest(settings.method)
         dataset, samples = self._samples(method.wants_picture, settings.target_image)
         unused = methods.unused(settings, method)
@@ -178,15 +179,15 @@ class Plan:
         taken = {other.path for other in self._by_key.values()}
         others = [other for other in self.existing_runs if other.path not in taken]
         # A run that began with another default, by whole passes or with other judges, goes on as it began.
-        begun = [pipeline.with_margin(given, transfer=transfer) for transfer in (False, True)]
+        begun = [checking.with_margin(given, transfer=transfer) for transfer in (False, True)]
         for variant in (settings, *(dataclasses.replace(one, recompute=one.recompute or "all") for one in begun)):
-            wanted = info.model_copy(update={"settings": pipeline.stored_settings(variant, method)})
+            wanted = info.model_copy(update={"settings": checking.stored_settings(variant, method)})
             if found := existing.find(others, wanted, dataset):
                 settings = variant
                 break
         name = re.sub(r"[^a-zA-Z0-9]+", "-", f"{checkpoint.name[-40:]}-{settings.method[-40:]}").strip("-")
         path = found.path if found else self._free(f"{name}-{key}")
-        refusal = pipeline.refusal(settings, method, checkpoint)
+        refusal = checking.refusal(settings, method, checkpoint)
         budget = Budget.of(found.info if found else info, None if method.encoder else checkpoint.family.pixel_std)
         run = PlannedRun(key, settings, method, checkpoint, searched, dataset, budget, unused, path, found, refusal)
         return self._by_key.setdefault(key, run)
@@ -230,6 +231,8 @@ def _checked(row: StudyRow, base: Settings) -> tuple[Settings, methods.Method]:
     try:
         settings = row.settings(base)
         settings = dataclasses.replace(settings, method=existing.SYNONYMS.get(settings.method, settings.method))
+        if settings.goal != base.goal:
+            raise InputError("--goal decides how the samples are read, so a sweep cannot vary it")
         method = methods.build(settings)
         method.steps(settings)  # Refuses too few passes.
         return settings, method

@@ -7,12 +7,13 @@ from rich.table import Column
 from rich.text import Text
 
 from coevo_jax.models.registry import TASKS
+from coevo_jax.pipeline.timing import duration
 from coevo_jax.reports.tables import Table
 from coevo_jax.reports.terminal import cell_text, grid, show
 from coevo_jax.support.text import count, printable
 from coevo_jax.sweeps import figures, notes
 from coevo_jax.sweeps.plan import Plan, PlannedRun
-from coevo_jax.sweeps.timing import Clock, duration
+from coevo_jax.sweeps.timing import Clock
 from coevo_jax.tasks.paper import PAPER_TASKS
 
 _SHORT = {
@@ -41,7 +42,8 @@ def print_plan(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> None:
                 cells = [f"{run.passes:,}", "", "", "shared, see above" if run in counted else "not chosen"]
             else:
                 counted.add(run)
-                cells = [f"{run.passes:,}", f"{run.left:,}/{run.samples:,}", duration(clock.seconds([run]))]
+                time = duration(wait.expected) if (wait := clock.wait([run])) else "unknown"
+                cells = [f"{run.passes:,}", f"{run.left:,}/{run.samples:,}", time]
                 cells.append(run.path.name)
             table.add_row(str(number), *(Text(printable(cell)) for cell in (row.label, *cells)))
         show("", f"Plan for {study.title}", style="bold")
@@ -85,9 +87,9 @@ def _estimate(plan: Plan, runs: Sequence[PlannedRun], clock: Clock) -> str:
     if not (passes := sum(run.left * run.passes for run in runs)):
         return f"Nothing is left to search in {plan.out}."
     work = f"{count(sum(run.left > 0 for run in runs), 'run')} to search in {plan.out}: at most {passes:,} passes."
-    if (seconds := clock.seconds(runs)) is None:
+    if (wait := clock.wait(runs)) is None:
         return f"{work} The time is unknown, as the first sample could not be searched."
-    hardware = (other.info.hardware for run in runs if run.left for other in clock.measured(run))
-    devices = " and ".join(sorted({f"{one.get('devices', 1)} x {one.get('device', 'device')}" for one in hardware}))
-    pace = f"{seconds / passes:.3g} s a pass, as measured on {devices}"
-    return f"{work} That takes about {duration(seconds)} at {pace}. Loading and judging come on top."
+    speeds = (other.speed for run in runs if run.left for other in clock.measured(run))
+    devices = " and ".join(sorted({speed.devices for speed in speeds if speed}))
+    pace = f"{wait.most / passes:.3g} s a pass, as measured on {devices}"
+    return f"{work} That takes {wait}, at {pace}. Loading and judging come on top."

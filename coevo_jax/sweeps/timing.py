@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from coevo_jax import pipeline
 from coevo_jax.data.samples import Dataset
+from coevo_jax.pipeline.timing import Wait
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.settings import Settings
 from coevo_jax.support.progress import inform
@@ -28,29 +29,33 @@ class Clock:
 
     def measured(self, run: PlannedRun) -> list[ExistingRun]:
         """The runs whose pace stands for this one's: the same method's if there are any."""
-        alike = [other for other in self._plan.existing_runs if other.pace and other.is_of(run.searched)]
-        alike = [other for other in alike if other.info.settings["precision"] == run.settings.precision]
+        alike = [other for other in self._plan.existing_runs if other.speed and other.is_of(run.searched)]
+        for name in "precision", "longest_edge":
+            alike = [other for other in alike if other.info.settings[name] == getattr(run.settings, name)]
         alike = [other for other in alike if (other.info.settings["recompute"] == "all") == run.is_exact]
         same = [other for other in alike if other.info.settings["method"] == run.settings.method]
         trial = self._trials.get(_kind(run))
-        return same or alike or ([trial] if trial and trial.pace else [])
+        return same or alike or ([trial] if trial and trial.speed else [])
 
-    def seconds(self, runs: Sequence[PlannedRun]) -> float | None:
+    def wait(self, runs: Sequence[PlannedRun]) -> Wait | None:
         """The time that these runs' searches still need, or None where nothing could be measured."""
-        total = 0.0
+        total = Wait()
         for run in (run for run in runs if run.left):
-            if not (paces := [other.pace for other in self.measured(run) if other.pace]):
+            if not (paces := [other.speed.pace for other in self.measured(run) if other.speed]):
                 return None
-            total += run.left * run.passes * statistics.median(paces)
+            finished = run.found.speed.passes if run.found and run.found.speed else []
+            total += Wait.of(run.left, run.passes, statistics.median(paces), finished)
         return total
 
     def _trial(self, run: PlannedRun) -> ExistingRun:
         """One generation on the first sample, twice over, so that the second need not wait for the compiler."""
-        kept = ["model", "revision", "protocol", "precision", "chunk"]
+        kept = ["model", "revision", "protocol", "precision", "chunk", "longest_edge"]
         kept += ["method"] if run.searched != run.checkpoint.info else []  # It has an encoder of its own.
         short = Settings(steps=1, recompute="all" if run.is_exact else "box")
         settings = dataclasses.replace(short, **{name: getattr(run.settings, name) for name in kept})
         first = self._plan.dataset.samples[0]
+        if first.goal != "target":  # Only a search of its own kind does without a target.
+            settings = dataclasses.replace(settings, method="joint", goal=first.goal)
         dataset = Dataset(samples=[first.model_copy(update={"id": name}) for name in ("first", "second")])
         key = existing.digest(dataclasses.asdict(settings), run.searched.revision, existing.samples_key(dataset))
         path = self._plan.out / TRIALS / key
@@ -58,15 +63,6 @@ class Clock:
             inform(f"No run in {self._plan.out} shows the speed of {run.searched.name}: timing two generations")
             pipeline.execute(dataset, settings.checked(), path, "none", (), quiet=True)
         return ExistingRun.of(RunFolder(path))
-
-
-def duration(seconds: float | None) -> str:
-    """Such as "40 s", "12 min", "3.5 h" or "21.0 days"."""
-    if seconds is None:
-        return "unknown"
-    if seconds < 100 * 60:
-        return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:,.1f} days"
 
 
 def _kind(run: PlannedRun) -> tuple[str, str, bool]:
