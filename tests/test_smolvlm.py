@@ -204,7 +204,7 @@ def edit(path, change):
 
 
 def test_shards_tied_tables_scaled_rotations_and_an_odd_tile_convert(tmp_path):
-    """As in the larger models, whose 26 or 27 patches a side get some of their neighbours' position embeddings."""
+    """The last pixels of the tile belong to no patch, as with 384 px and patches of 14."""
     towers = random_weights.Tower(8, 8, 1, 2), random_weights.Tower(16, 16, 1, 2)
     parts = random_weights.make(random_weights.Shape(55, 2, 3, 110, *towers, 1, 0))
     del parts.tensors["lm_head.weight"]

@@ -159,6 +159,17 @@ def test_the_other_methods_gain(loaded, options):
 
 
 @pytest.mark.slow
+def test_samples_share_a_batch_as_on_an_accelerator(tiny_smolvlm):
+    loaded = load_model(tiny_smolvlm, language=True, longest_edge=32)
+    settings = Settings(method="joint", epsilon="64/255", steps=2, chunk=2).checked()
+    together, alone = (Executor(*loaded, settings, jax.devices()[:1], samples=count) for count in (2, 1))
+    assert together.program(together.prepare(sample(), PHOTO)).batch_size == 2
+    logs = [executor.search(sample(), PHOTO)[1] for executor in (together, alone)]
+    assert logs[0].clean_fitness == pytest.approx(logs[1].clean_fitness, abs=1e-3)
+    assert logs[0].fitness > logs[0].clean_fitness
+
+
+@pytest.mark.slow
 def test_a_defence_reaches_every_tile(loaded):
     settings = Settings(method="pgd-box", steps=4, recompute="all").checked()
     executor = Executor(*loaded, settings, jax.devices()[:1], defence="jpeg:75")

@@ -58,8 +58,7 @@ class Idefics3(Encoder):
         self.scale: int = config["scale_factor"]
         self.grid = self.size // vision["patch_size"] // self.scale
         self.patches = first_conv(tower / "embeddings.patch_embedding", vision["patch_size"], 0)
-        positions = tower["embeddings.position_embedding.weight"][config["position_ids"]]
-        self.positions = np.ascontiguousarray(self._by_cell(positions))
+        self.positions = self._by_cell(tower["embeddings.position_embedding.weight"])
         self.tower = Transformer(tower, vision)
         self.norm = Standardise(weights, vision["layer_norm_eps"])
         # The connector reads a cell's patches side by side, so the last norm is folded in once for each.

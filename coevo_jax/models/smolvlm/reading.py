@@ -113,8 +113,9 @@ class Reader:
 
     def may_pass(self, subject: ArrayLike, ids: ArrayLike, row: ArrayLike) -> np.bool_:
         """Whether all tasks may yet succeed, while the description `row` is unfinished and later ones are not begun."""
-        about, answers = self._unpacked(subject, ids)
-        key, *later = DESCRIPTIONS[np.asarray(row).item() :]
+        if not (left := DESCRIPTIONS[np.asarray(row).item() :]):  # Under `vmap` it is asked about every token.
+            return np.True_
+        (about, answers), (key, *later) = self._unpacked(subject, ids), left
         finished = (passed for its, passed in self._passed(about, answers).items() if its not in (key, *later))
         named = all(self._names(part, about.source, about.target) for part in (answers[key], answers[key][:-_CONTEXT]))
         return np.bool_(all(finished) and not named)

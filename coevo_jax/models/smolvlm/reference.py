@@ -72,7 +72,6 @@ class Idefics3Reference(reference.Reference):
             "scale_factor": self.model.config.scale_factor,
             "longest_edge": self.image_processor.size.longest_edge,
             "splits": bool(self.image_processor.do_image_splitting),
-            "position_ids": self._position_ids(),
             "rotary": {"frequencies": rotary.inv_freq.tolist(), "scale": float(rotary.attention_scaling)},
             "frame": self.tokenizer("").input_ids,
             "ends": [] if ends is None else np.ravel(ends).tolist(),
@@ -94,14 +93,6 @@ class Idefics3Reference(reference.Reference):
                 f"{self.folder} can only judge. To be searched, its language model must be a Llama with fixed rotary "
                 f"frequencies, and its activations among {', '.join(_ACTIVATIONS)}"
             )
-
-    def _position_ids(self) -> list[int]:
-        """The tower finds each patch's embedding by comparing floats, which at some sizes gives it its neighbour's."""
-        embeddings, seen = self.model.model.vision_model.embeddings, []
-        side = embeddings.num_patches_per_side
-        with embeddings.position_embedding.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].tolist())):
-            embeddings(torch.zeros(1, 3, self.size, self.size), torch.ones(1, side, side, dtype=torch.bool))
-        return list(seen[0])
 
     def _template(self) -> dict[str, Any]:
         """What `conversation` needs. It must give the processor's own ids."""
