@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import subprocess
 import sys
 from collections import Counter
@@ -154,7 +155,11 @@ def test_latex_escapes_names(tmp_path):
 
 
 def test_latex_compiles(tmp_path):
-    compile_latex(tmp_path, as_latex(awkward_tables(tmp_path, more=10)))
+    first, *others = awkward_tables(tmp_path, more=10)
+    wordy = dataclasses.replace(
+        first, notes=[f"Note {number} is one of very many, 100% of them." for number in range(200)]
+    )
+    compile_latex(tmp_path, as_latex([first, wordy, *others]))
 
 
 def test_command_writes_and_rewrites_its_own_files(tmp_path, monkeypatch):

@@ -30,6 +30,7 @@ from coevo_jax.search.rounds import Rounds
 from coevo_jax.settings import MAX_MARGIN, Settings
 
 _LARGEST_BATCH = 8
+_MOST_PROGRAMS = 32  # A tiled model needs one for nearly every sample, and each holds memory.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -250,6 +251,9 @@ class Executor:
         leaves, structure = jax.tree.flatten(prepared.inputs)
         shapes = (chunk, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
         if shapes not in self._programs:
+            if len(self._programs) == _MOST_PROGRAMS:
+                self._programs.clear()
+                jax.clear_caches()
             batch_size, batching = (chunk, Batching(1)) if self._batches_samples else (1, Batching(chunk, self.mesh))
             state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._whole), prepared.blank)
             arguments = ([state] * batch_size, self.weights, [prepared.inputs] * batch_size)

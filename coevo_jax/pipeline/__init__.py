@@ -173,4 +173,5 @@ def execute(
             folder.save_info()
             for part in map(folder.through, (None, *defences)):
                 search_run(part, weights, info, hosts, quiet=quiet)
-            return Run(folder, judge_all(folder, checked.judges, defences, quiet=quiet, known=known))
+            edge = settings.longest_edge
+            return Run(folder, judge_all(folder, checked.judges, defences, quiet=quiet, known=known, longest_edge=edge))

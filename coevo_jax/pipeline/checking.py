@@ -57,7 +57,9 @@ def check_run(
     if method.wants_picture:
         dataset = with_target_pictures(dataset, settings.target_image, logs.note)
     if hosts.host == 0:
-        check_available(out, stored_settings(settings, method))
+        stored = stored_settings(settings, method)
+        del stored["longest_edge"]  # Only the model can tell whether that is the search's.
+        check_available(out, stored)
     judging = resolve_judges(judges, None)
     checkpoint: Any = None  # Beside an own encoder, --model only judges, and is not fetched if others do.
     if not (method.encoder and judges):
@@ -71,7 +73,7 @@ def check_run(
     searched, models = searched_model(settings, method, checkpoint), judging if judges else [checkpoint]
     settings = with_margin(settings, transfer=any(judge.revision != searched.revision for judge in models))
     info = RunInfo(
-        settings=stored_settings(settings, method),
+        settings=stored_settings(for_search(settings, method, checkpoint), method),
         model=searched,
         method_code=methods.code_digest(settings.method),
         unused=[name for name in methods.unused(settings, method) if name != "seed" or not any(map(draws, defences))],
@@ -99,6 +101,13 @@ def stored_settings(settings: Settings, method: methods.Method) -> dict[str, Any
         target_image=None,  # A sample keeps its own picture's path.
     )
     return {name: value for name, value in dataclasses.asdict(resolved).items() if name not in ("model", "revision")}
+
+
+def for_search(settings: Settings, method: methods.Method, checkpoint: checkpoints.Checkpoint) -> Settings:
+    """The settings without a longest edge that is meant only for the judges."""
+    return (
+        settings if not method.encoder and checkpoint.family.tiled else dataclasses.replace(settings, longest_edge=None)
+    )
 
 
 def with_margin(settings: Settings, *, transfer: bool) -> Settings:

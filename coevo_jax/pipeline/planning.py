@@ -64,6 +64,7 @@ def _trial(run: CheckedRun, searches: list[str | None]) -> dict[str | None, Spee
         settings,
         steps=min(method.steps(settings), _TRIAL_STEPS if stops else 1),
         passes=None,
+        longest_edge=run.info.settings["longest_edge"],
         smallest_epsilon=False,
         recompute="all" if method.recompute(settings) == "all" else "box",
     )

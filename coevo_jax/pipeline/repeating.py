@@ -48,6 +48,8 @@ def stored_options(path: Path, given: Container[str]) -> list[str]:
         derived = () if name in info.origin.chosen else _DERIVED_FROM.get(name, ())
         return not any(option in given for option in (name, *_REPLACED_BY.get(name, ()), *derived))
 
+    if "judge" in given and not info.settings["longest_edge"]:  # Any was for the stored judges.
+        del values["longest_edge"]
     kept = {name: value for name, value in values.items() if is_kept(name)}
     _refuse_code(kept, file)
     return [word for name, value in kept.items() for word in _words(option(name), value)]
@@ -69,7 +71,9 @@ def _search(info: RunInfo) -> dict[str, Any]:
 def _judging(info: RunInfo) -> dict[str, Any]:
     judges = list(dict.fromkeys(judge.source for judge in info.judges.values()))
     only_itself = info.model and judges == [info.model.source]
-    return {"judge": [] if only_itself else judges, "defence": info.searched_through}
+    edges = (info.settings["longest_edge"], *(judge.longest_edge for judge in info.judges.values()))
+    edge = next(filter(None, edges), None)
+    return {"judge": [] if only_itself else judges, "defence": info.searched_through, "longest_edge": edge}
 
 
 def _samples(info: RunInfo, file: Path) -> dict[str, Any]:

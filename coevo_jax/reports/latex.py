@@ -1,5 +1,6 @@
 """A report's tables as LaTeX."""
 
+import itertools
 import textwrap
 from collections.abc import Iterable
 
@@ -13,6 +14,7 @@ LATEX_START = "% Tables written by coevo_jax.report. They need \\usepackage{book
 
 _RATE_MACRO = r"\providecommand{\coevorate}[2]{\begin{tabular}[t]{@{}r@{}}$#1$\\[-3pt]\tiny$#2$\end{tabular}}" + "\n"
 _LONGEST_FLOAT, _LONGEST_LABEL, _LONGEST_HEADING = 24, 24, 70
+_LONGEST_CAPTION = 1200  # LaTeX measures a caption as one line, and stops at one that is too long.
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*-`'"}  # Optional arguments, `\\*` and ligatures.
@@ -47,11 +49,23 @@ def _lines(table: Table) -> list[str]:
     wrapped = [textwrap.wrap(text.replace("_", r"\_"), 10, break_long_words=False) for text in columns.values()]
     titles = [r"\shortstack[r]{" + r"\\".join(lines) + "}" for lines in wrapped]
     head = [r"\toprule", " & ".join([*(table.labels[key] for key in inner), "$n$", *titles]) + r" \\", r"\midrule"]
-    caption = _escape(" ".join([table.title + _unit(table), *table.notes]))
+    fitting = sum(length <= _LONGEST_CAPTION for length in itertools.accumulate(map(len, table.notes)))
+    caption = _escape(" ".join([table.title + _unit(table), *table.notes[:fitting]]))
+    notes = [rf"{{\footnotesize\noindent {_escape(note)}\par}}" for note in table.notes[fitting:]]
     style = r"\small" if compact else r"\footnotesize\setlength{\tabcolsep}{2pt}"
-    if len(body) > _LONGEST_FLOAT:
+    if len(body) > _LONGEST_FLOAT or notes:
         opening = ["{" + style, rf"\begin{{longtable}}{{{layout}}}", rf"\caption{{{caption}}} \\"]
-        return [*opening, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
+        return [
+            *opening,
+            *head,
+            r"\endfirsthead",
+            *head,
+            r"\endhead",
+            *body,
+            r"\bottomrule",
+            r"\end{longtable}}",
+            *notes,
+        ]
     opening = [r"\begin{table}", r"\centering" + style, rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{layout}}}"]
     return [*opening, *head, *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
 

@@ -103,14 +103,16 @@ def _by_method(runs: Sequence[Results], comparison: Comparison) -> Table:
     for run in runs:
         for judged in run.judges:
             for row in itertools.islice(rate_rows(run.name, run.summary, judged.entry.key), 1):
-                row = over_seeds.get((merged.get(run.name, ""), row.labels["judge"]), row)
+                first = comparison.groups.get(group := merged.get(run.name, ""), [run])[0].summary.judges
+                if (key := judged.entry.key) in first:  # The group's rows are named after its first run's judges.
+                    row = over_seeds.get((group, wording.judge_name(key, first[key])), row)
                 name, method = row.labels["run"], run.folder.info.settings.get("method")
                 if method and name in methods and list(methods.values()).count(method) == 1:
                     label = method + f", {len(comparison.groups.get(name, ()))} seeds" * (name in comparison.groups)
                 else:
                     label = f"{method} ({name})" if method else name
-                own = Row({"judge": judged.label, "run": label}, row.samples, row.cells, run.summary)
-                by_judge.setdefault(judged.label, {})[name] = own
+                own = Row({"judge": row.title("judge"), "run": label}, row.samples, row.cells, run.summary)
+                by_judge.setdefault(row.title("judge"), {})[name] = own
     rows = [row for part in by_judge.values() for row in part.values()]
     title = "Strict success after the change, by judge, method and task"
     return Table("methods", title, rows, compact_headings(), run="Method", only="latex")

@@ -46,6 +46,7 @@ def through(defence: str | None) -> str:
 
 def judge_name(key: str, judge: JudgeSummary) -> str:
     """The judge's key, marked where the images were searched on another model. Programs find its figures by this."""
+    key += f" at longest edge {judge.longest_edge}" if judge.longest_edge else ""
     early = ", whose search stopped early" * judge.stopped_early
     return f"{key} (transfer from {judge.transfer_from}{early})" if judge.transfer_from else key
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from coevo_jax.runs.records import RunInfo
+from coevo_jax.scoring.judges import JudgeSummary
 from coevo_jax.scoring.scored import Entry, ScoredSample, entries
 from coevo_jax.scoring.summary import Summary
 from coevo_jax.settings import Settings
@@ -74,7 +75,7 @@ def spreads(summaries: Sequence[Summary], scoring: Scoring) -> Iterator[tuple[st
         found = []
         for summary in summaries:
             judge = summary.judges.get(key)
-            if judge and (judge.tasks, judge.searched_through) == (first.tasks, first.searched_through):
+            if judge and _kind(judge) == _kind(first):
                 part = summary.parts[judge.defence if judge.searched_through else None]
                 found += [] if part.unfinished or judge.unjudged else [judge.rates[scoring]["changed"]]
         if len(found) == len(summaries) and all(found):
@@ -82,6 +83,10 @@ def spreads(summaries: Sequence[Summary], scoring: Scoring) -> Iterator[tuple[st
                 key,
                 {name: _spread([one[name].value for one in found], rate.samples) for name, rate in found[0].items()},
             )
+
+
+def _kind(judge: JudgeSummary) -> Hashable:
+    return judge.revision, judge.longest_edge, tuple(judge.tasks), judge.searched_through
 
 
 def _spread(values: Sequence[float], samples: int) -> Spread:

@@ -28,6 +28,8 @@ class JudgeSummary(BaseModel, frozen=True):
     or its L2 length. The smallest are given for a run with --smallest-epsilon, by id, with None for no success.
     """
 
+    revision: str = ""
+    longest_edge: int | None = None
     transfer_from: str | None
     stopped_early: bool = False
     defence: str | None = None
@@ -67,6 +69,8 @@ def summarise_judge(info: RunInfo, entry: Entry, scored: Sequence[ScoredSample])
     logs, margin = [one.search for one in scored if one.search], info.settings.get("margin") or 0
     smallest = budgets if info.settings.get("smallest_epsilon") else {}
     return JudgeSummary(
+        revision=entry.judge.revision,
+        longest_edge=entry.judge.longest_edge,
         transfer_from=info.model.name if info.model and entry.judge.revision != info.model.revision else None,
         stopped_early=any(log.attempts and log.fitness > margin for log in logs),
         defence=entry.defence,

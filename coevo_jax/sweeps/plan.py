@@ -154,6 +154,7 @@ class Plan:
         if others != run.judges:  # With no judge named, the searched model judges, at the revision that was searched.
             result = pipeline.execute(self.dataset, settings, run.path, (), (), verbose=verbose, known=self._known)
         if others:
+            settings = dataclasses.replace(settings, longest_edge=settings.longest_edge or self.base.longest_edge)
             result = pipeline.execute(self.dataset, settings, run.path, others, (), verbose=verbose, known=self._known)
         assert result is not None
         run.found, run.budget = ExistingRun.of(result.folder), result.summary.budget
@@ -162,7 +163,10 @@ class Plan:
 
     def _plan(self, given: Settings, method: methods.Method, study: Study) -> PlannedRun:
         checkpoint = self._resolve(given.model, given.revision)
-        searched = checking.searched_model(given, method, checkpoint)
+        searched, given = (
+            checking.searched_model(given, method, checkpoint),
+            checking.for_search(given, method, checkpoint),
+        )
         named = [name for name in self._judges or study.judges if name != given.model and name.lower() != "none"]
         judges = map(self._judge, named if method.needs.stop_on_success else ())
         transfer = any(not judge or judge.revision != searched.revision for judge in judges)
