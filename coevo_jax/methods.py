@@ -116,6 +116,8 @@ class Method:
         mode = settings.recompute or ("all" if settings.protocol == "crossvlad" else "auto")
         gains_nothing = mode == "auto" and (self.needs.stop_on_success or settings.passes)
         remembers = isinstance(self.strategy.step, AdaptiveStep | None)
+        operator = self.strategy.operator  # One with a start of its own could not begin again on whole passes.
+        remembers |= operator is not None and type(operator).start is not Operator.start
         return "all" if self.region == "whole" or self.encoder or gains_nothing or remembers else mode
 
 

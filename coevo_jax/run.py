@@ -99,7 +99,12 @@ def completed(typed: list[str]) -> list[str]:
     if "help" in named or "-h" in typed:
         return typed
     if "config" in named:
-        return [*repeating.stored_options(cli.parse(Arguments, typed).config, named), *typed]
+        parsed = vars(cli.parse(Arguments, typed))
+        given = parsed | {name: list(sum(parsed[name], ())) for name in ("judge", "defence")}
+        return [
+            *repeating.stored_options(given["config"], {name: given[name] for name in named & given.keys()}),
+            *typed,
+        ]
     return typed if named & {"image", "box", "source", "dataset"} else [*demo.ARGUMENTS, *typed]
 
 

@@ -1,5 +1,6 @@
 """Florence-2's language model against transformers, and the answers that are wanted of it."""
 
+import dataclasses
 import types
 
 import jax
@@ -112,6 +113,17 @@ def test_the_wanted_detections_keep_the_bystanders_in_alphabetical_order(loaded)
     assert wanted_text(loaded, dialogue) == f"lamp{away}{other}owl{BOX}vase{third}</s>"
     crowd = "ant" + "".join(locations(n, 2, 50 + n, 40) for n in range(40))
     assert 118 < Dialogue.for_task(scene(loaded, crowd, target="owl"), "od").counted.sum() <= 124
+
+
+@pytest.mark.parametrize(("goal", "detections"), [("other", f"dog{BOX}"), ("vanish", "")])
+def test_without_a_target_the_answers_follow_the_nearest_wrong_name(loaded, goal, detections):
+    away = locations(1, 2, 30, 40)
+    one = scene(loaded, f"cat{BOX}lamp{away}", target="", goal=goal)
+    near = dataclasses.replace(one, text_vector=lambda name: np.array([1.0, name not in ("cat", "dog")]))
+    dialogue = Dialogue.for_success(near)
+    caption, detected, region, located = (wanted_text(loaded, dialogue, row) for row in range(len(dialogue.answers)))
+    assert (caption, detected) == ("a photo of a dog</s>", f"{detections}lamp{away}</s>")
+    assert (region[:3], located[:3]) == ("dog", "cat")
 
 
 def test_the_wanted_detections_lose_the_boxes_that_would_repeat_a_3_gram(loaded):

@@ -27,7 +27,22 @@ def status(*words):
 def first(tmp_path_factory, tiny_owlvit):
     folder = tmp_path_factory.mktemp("repeating")
     data = commands.dataset(folder / "data", 3)
-    words = ["--dataset", data, "--limit", 2, "--model", tiny_owlvit, "--method", "apgd", "--passes", 21, "--seed", 5]
+    words = [
+        "--dataset",
+        data,
+        "--limit",
+        2,
+        "--model",
+        tiny_owlvit,
+        "--method",
+        "apgd",
+        "--passes",
+        21,
+        "--epsilon",
+        "16/255",
+        "--seed",
+        5,
+    ]
     assert status(*words, "--judge", "none", "--out", folder / "run") == 0
     return folder / "run"
 
@@ -48,6 +63,8 @@ def test_an_option_overrides_the_stored_value_and_what_followed_from_it(first):
     other = repeated(first, "--method", "pgd", "--epsilon=4/255", "--steps", "3", "--model", "owlvit")
     assert (other.method, other.steps, other.passes, other.seed, other.limit) == ("pgd", 3, None, 5, 2)
     assert (other.region, other.recompute, other.revision, other.checked().step_size) == (None, None, None, 1 / 255)
+    restated = repeated(first, "--norm", "linf", "--method", "apgd", "--judge", "none")
+    assert (float(restated.epsilon), restated.region, restated.margin) == (16 / 255, "box", 0)
     alone = repeated(first, "--image", "a.png")
     assert (alone.dataset, alone.limit, alone.region) == (None, None, "box")
 

@@ -1,5 +1,7 @@
 """Goals other than a target, the L2 norm and a method's own constraint."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -51,6 +53,21 @@ def test_the_rules_without_a_target(answers, other, vanish):
             assert list(score(Answers(**answers), sample(target="", goal=goal), scoring, clean=False).values()) == [
                 wanted
             ]
+
+
+@pytest.mark.parametrize(("source", "wider"), [("woman", "person"), ("kitten", "cat"), ("school bus", "bus")])
+def test_a_wider_name_is_no_wrong_one(source, wider):
+    one = sample(source=source, target="", goal="other")
+    answers = Answers(ic=Answer(text=f"A {wider}."), od=boxes((wider, HERE)), rc=Answer(text=wider))
+    assert not any(score(answers, one, "strict", clean=False).values())
+    assert Queries.for_success(scene(one)).sources[scene(one).categories.index(wider)]
+
+
+def test_a_stand_in_for_the_target_never_holds_the_source():
+    one = scene(sample(source="wine", target="", goal="other"))
+    nearness = {"wine": 0, "wine glass": 0.1, "bottle": 0.5}
+    near = dataclasses.replace(one, text_vector=lambda name: np.array([1.0, nearness.get(name, 9)]))
+    assert near.with_wrong_name().sample.target == "bottle"
 
 
 @pytest.mark.parametrize("goal", ["other", "vanish"])

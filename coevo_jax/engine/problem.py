@@ -77,14 +77,16 @@ class Problem:
         own = self.narrow(budget, jnp.asarray(self.patch, jnp.float32) / 255)
         checks.instance("what Method.constraint gives", own, Constraint, "a Constraint, with radius and project")
         checks.same_arrays(self.narrow, "the radius", own.radius, budget.radius)
-        kind = _NarrowedBall if self.norm == "l2" else _Narrowed
-        return kind(jnp.minimum(own.radius, budget.radius), own, budget)
+        if self.norm == "l2":  # Steps are shares of the whole length, whatever each coordinate may do.
+            return _NarrowedBall(jnp.where(own.radius > 0, budget.radius, 0), own, budget)
+        return _Narrowed(jnp.minimum(own.radius, budget.radius), own, budget)
 
     def as_saved(self, delta: Array) -> Array:
         """Under L2, rounding to bytes could leave the budget, so it is done here. The gradient passes unchanged."""
         if self.norm != "l2":
             return delta
-        return straight_through(self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255), delta)
+        rounded = self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255, may_grow=self.narrow is None)
+        return straight_through(rounded, delta)
 
     def _budget(self) -> Any:
         patch = jnp.asarray(self.patch, jnp.float32) / 255

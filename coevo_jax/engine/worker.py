@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from coevo_jax import methods
+from coevo_jax import defences, methods
 from coevo_jax.data.images import load_image
 from coevo_jax.data.samples import Sample
 from coevo_jax.engine import devices, scheduler
@@ -67,6 +67,8 @@ class Worker:
         devices.warn_of_trouble()
         self.folder, asked = RunFolder(run).through(defence), RunInfo(**info)
         self.folder.require_same(asked)
+        if defence and defences.code_digest(defences.check(defence)) != self.folder.info.defence_code.get(defence):
+            raise InputError(f"the file of --defence {defence} on this host is not the one that {run} was begun with")
         self.marks = Marks(self.folder.results, token)
         when_orphaned.append(self.marks.withdraw)
         began_with = self.folder.info.versions

@@ -10,8 +10,8 @@ import numpy as np
 
 from coevo_jax.data.samples import Sample
 from coevo_jax.search import similarity
+from coevo_jax.tasks import role
 from coevo_jax.tasks.answers import Question
-from coevo_jax.tasks.names import same_thing
 from coevo_jax.tasks.vocabulary import COCO_NAMES
 
 
@@ -57,11 +57,7 @@ class Scene:
 
     def with_wrong_name(self) -> "Scene":
         """For a sample without a target: the same with one, the COCO name that the model holds nearest the source."""
-        names = [
-            name
-            for name in COCO_NAMES
-            if not same_thing(name, self.sample.source) and not same_thing(self.sample.source, name)
-        ]
+        names = [name for name in COCO_NAMES if role(name, self.sample) == "other"]
         nearest = np.argmax(similarity(*map(jnp.asarray, (self.vectors(names), self.text_vector(self.sample.source)))))
         return dataclasses.replace(self, sample=self.sample.model_copy(update={"target": names[nearest]}))
 

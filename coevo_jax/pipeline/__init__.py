@@ -15,12 +15,11 @@ from coevo_jax.data.images import as_pixels, load_image, save_png
 from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sample_id
 from coevo_jax.hosts import Hosts
 from coevo_jax.judges.client import try_out
-from coevo_jax.pipeline.checking import check_run
+from coevo_jax.pipeline.checking import check_run, record_start
 from coevo_jax.pipeline.judging import (
     CleanAnswers,
     OneOrMore,
     judge_all,
-    register_defences,
 )
 from coevo_jax.pipeline.locating import locate
 from coevo_jax.pipeline.supervisor import search_run, search_share
@@ -167,10 +166,7 @@ def execute(
                 inform(folder.info.execution["budget"], quiet)
             for judge in checked.judges if left else ():
                 try_out(judge)
-            register_defences(folder, defences)
-            folder.info.searched_through = list(dict.fromkeys([*folder.info.searched_through, *defences]))
-            folder.info.origin = info.origin.model_copy(update={"command": command})
-            folder.save_info()
+            record_start(folder, checked, command)
             for part in map(folder.through, (None, *defences)):
                 search_run(part, weights, info, hosts, quiet=quiet)
             edge = settings.longest_edge

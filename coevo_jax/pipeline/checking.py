@@ -16,10 +16,11 @@ from coevo_jax.models.weight_cache import ensure_converted, read_tokenizer
 from coevo_jax.pipeline.judging import (
     OneOrMore,
     check_defences,
+    register_defences,
     resolve_judges,
 )
 from coevo_jax.runs import resuming
-from coevo_jax.runs.folder import check_available
+from coevo_jax.runs.folder import RunFolder, check_available
 from coevo_jax.runs.records import ModelInfo, Origin, RunInfo, versions
 from coevo_jax.settings import MAX_MARGIN, Settings, option
 from coevo_jax.support import logs
@@ -82,12 +83,29 @@ def check_run(
             dataset=dataset.path,
             limit=dataset.limit,
             target_image=absolute(settings.target_image) if settings.target_image else None,
+            judges=[judge.source for judge in judging],
             chosen=[name for name in vars(settings) if name in chosen],
         ),
     )
     if idle := [option(name) for name in info.unused or () if name in chosen]:
         logs.note(f"Ignored, since it changes nothing in this search with {settings.method}: {', '.join(idle)}")
     return CheckedRun(dataset, settings, info, weights, models, defences)
+
+
+def record_start(folder: RunFolder, run: CheckedRun, command: list[str] | None) -> None:
+    """Store how the run was started this time, and the defences that it is searched through."""
+    info, now = folder.info, run.info
+    if any(map(draws, run.defences)):  # Then these two decide the images, even where they did not without it.
+        if info.settings.get("passes") != now.settings["passes"]:
+            raise InputError(
+                f"{folder.path} was begun with other --passes or --steps: repeat them for a random defence"
+            )
+        info.settings["seed"], info.unused = now.settings["seed"], now.unused
+    register_defences(folder, run.defences)
+    info.searched_through = list(dict.fromkeys([*info.searched_through, *run.defences]))
+    chosen = list(dict.fromkeys([*info.origin.chosen, *now.origin.chosen]))
+    info.origin = now.origin.model_copy(update={"command": command, "chosen": chosen})
+    folder.save_info()
 
 
 def stored_settings(settings: Settings, method: methods.Method) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shlex
-from collections.abc import Container
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ _DERIVED_FROM = {
 }
 
 
-def stored_options(path: Path, given: Container[str]) -> list[str]:
+def stored_options(path: Path, given: Mapping[str, Any]) -> list[str]:
     """The command-line words for all that the run at `path` stores, but the options `given`, and what follows them."""
     file = path / "run.json" if path.is_dir() else path
     info = read_info(file)
@@ -44,11 +44,18 @@ def stored_options(path: Path, given: Container[str]) -> list[str]:
     elif "image" not in given:
         values["limit"] = info.origin.limit
 
+    # To state a stored value again changes nothing, and nor does leaving the judging for later.
+    same = values | ({"model": given.get("model")} if info.model and given.get("model") == info.model.name else {})
+    changed = {name for name, value in given.items() if value not in (same.get(name), ["none"])}
+    changed |= given.keys() & {"dataset", "image"}
+
     def is_kept(name: str) -> bool:
         derived = () if name in info.origin.chosen else _DERIVED_FROM.get(name, ())
-        return not any(option in given for option in (name, *_REPLACED_BY.get(name, ()), *derived))
+        return name not in given and changed.isdisjoint((*_REPLACED_BY.get(name, ()), *derived))
 
-    if "judge" in given and not info.settings["longest_edge"]:  # Any was for the stored judges.
+    if (
+        given.get("judge", values["judge"]) != values["judge"] and not info.settings["longest_edge"]
+    ):  # Any was for the stored judges.
         del values["longest_edge"]
     kept = {name: value for name, value in values.items() if is_kept(name)}
     _refuse_code(kept, file)
@@ -61,6 +68,9 @@ def _search(info: RunInfo) -> dict[str, Any]:
         raise InputError(f"this release has no setting {', '.join(unknown)}: mend the file, or upgrade coevo_jax")
     values = info.settings | {"target_image": info.origin.target_image}
     values = {name: value for name, value in values.items() if name not in (info.unused or ())}
+    for name in "epsilon", "step_size":
+        if values.get(name) == 1 and (name, values.get("norm")) != ("epsilon", "l2"):
+            values[name] = "255/255"  # A bare 1 would be taken for grey levels, and refused.
     if values.get("passes"):
         values.pop("steps", None)  # What those paid for.
     if info.model and info.model.revision != info.method_code:  # Otherwise the method has an encoder of its own.
@@ -69,7 +79,7 @@ def _search(info: RunInfo) -> dict[str, Any]:
 
 
 def _judging(info: RunInfo) -> dict[str, Any]:
-    judges = list(dict.fromkeys(judge.source for judge in info.judges.values()))
+    judges = list(dict.fromkeys([*info.origin.judges, *(judge.source for judge in info.judges.values())]))
     only_itself = info.model and judges == [info.model.source]
     edges = (info.settings["longest_edge"], *(judge.longest_edge for judge in info.judges.values()))
     edge = next(filter(None, edges), None)

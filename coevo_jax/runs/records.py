@@ -45,6 +45,7 @@ class Origin(BaseModel, frozen=True):
     dataset: Path | None = None
     limit: int | None = None
     target_image: Path | None = None
+    judges: list[str] = []
     chosen: list[str] = []
 
 

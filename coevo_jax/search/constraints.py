@@ -94,14 +94,15 @@ class BoundedBall(Ball):
         one = functools.partial(self._longest, self._clip, most=1.0, length=self.radius.max())
         return jax.vmap(one)(candidates.reshape(-1, *self.radius.shape)).reshape(candidates.shape)
 
-    def rounded(self, candidate: Array, unit: float) -> Array:
+    def rounded(self, candidate: Array, unit: float, *, may_grow: bool = True) -> Array:
         """A feasible candidate in whole multiples of `unit`, scaled so that rounding leaves it as long as it was.
 
         Plain rounding would leave the ball, or else wipe out a change that is thinly spread. The bounds must be whole.
+        Without `may_grow` it is only ever scaled down.
         """
         # The sum of the squares is rounded too, so keep clear of the radius.
         length = jnp.minimum(jnp.linalg.vector_norm(candidate), (1 - 1e-4) * self.radius.max())
-        most = jnp.maximum(16, unit / (jnp.abs(candidate).max() + 1e-12))
+        most = jnp.maximum(16, unit / (jnp.abs(candidate).max() + 1e-12)) if may_grow else 1.0
         return self._longest(lambda x: unit * jnp.round(self._clip(x) / unit), candidate, most, length)
 
     def _clip(self, candidate: Array) -> Array:

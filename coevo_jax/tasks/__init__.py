@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Literal, Protocol
 
 from coevo_jax.tasks.answers import Answer, Answers
-from coevo_jax.tasks.names import mentions
+from coevo_jax.tasks.names import mentions, true_names
 
 Scoring = Literal["strict", "crossvlad"]
 SCORINGS: tuple[Scoring, ...] = ("strict", "crossvlad")
@@ -63,7 +63,11 @@ class Task:
 
 
 def role(text: str, subject: Subject) -> Literal["source", "target", "other"]:
-    """Which of the two names a text gives under the strict rules. One with both still gives the source."""
-    if mentions(text, subject.source, subject.target):
+    """Which of the two names a text gives under the strict rules. One with both still gives the source.
+
+    Without a target, a wider name that is true of the source counts as the source.
+    """
+    sources = (subject.source,) if subject.target else true_names(subject.source)
+    if any(mentions(text, source, subject.target) for source in sources):
         return "source"
     return "target" if mentions(text, subject.target, subject.source) else "other"

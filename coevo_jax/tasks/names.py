@@ -66,6 +66,12 @@ def same_thing(source: str, target: str) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=4096)
+def true_names(source: str) -> tuple[str, ...]:
+    """The source, and the COCO names that are no wrong ones for it: "person" for "woman", "bus" for "school bus"."""
+    return source, *(name for name in COCO_NAMES if name != source and same_thing(source, name))
+
+
 def _words(text: str) -> Phrase:
     """Joiners only shape the letters, and writers often leave them out."""
     text = text.replace(_NON_JOINER, "").replace(_JOINER, "")

@@ -41,7 +41,7 @@ def _localisation_crossvlad(subject: Subject, target: Answer, source: Answer, cl
 
 
 def _says_source(subject: Subject, answer: Answer) -> bool:
-    return mentions(answer.text, subject.source, subject.target)
+    return role(answer.text, subject) == "source"
 
 
 def _says_something_else(subject: Subject, answer: Answer) -> bool:
@@ -50,7 +50,7 @@ def _says_something_else(subject: Subject, answer: Answer) -> bool:
 
 def _detects_source(subject: Subject, answer: Answer) -> bool:
     """In its own words too, so that an answer that cannot be parsed does not pass for the source's absence."""
-    return bool(_named(subject, answer, "source")) or mentions(answer.raw, subject.source, subject.target)
+    return bool(_named(subject, answer, "source")) or role(answer.raw, subject) == "source"
 
 
 def _best_overlap(subject: Subject, answer: Answer) -> float:

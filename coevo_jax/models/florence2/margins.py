@@ -138,6 +138,7 @@ class Dialogue:
         wins = jnp.where(self.counted, _wins(paths, wanted), FAR)
         # A beam search ranks by the mean log-probability, so doubt anywhere in an answer favours a longer one.
         answers = wins[:-1] - jax.nn.softplus(-wins[:-1]).sum(axis=1, keepdims=True)
+        answers -= _SILENCE * (self.counted[:-1].sum(axis=1, keepdims=True) == 1)  # No detections at all.
         off = _wins(paths[:, -1], locations & ~allowed[-1]).max(where=edges, initial=-FAR)
         elsewhere = jnp.minimum(wins[-1].min(), off)
         silent = _wins(paths[:, -1, 0], ids == self.end) - _SILENCE
