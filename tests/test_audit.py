@@ -14,7 +14,7 @@ BOX = Box(9.6, 4.4, 20.8, 10.2)  # Columns 10 to 29, rows 4 to 14.
 
 
 def test_an_unchanged_image():
-    expected = Audit(largest_change=0, largest_change_outside=0, pixels_changed_outside=0, psnr=None)
+    expected = Audit(largest_change=0, largest_change_outside=0, pixels_changed_outside=0, psnr=None, l2=0)
     assert audit(ORIGINAL, ORIGINAL, BOX) == expected
     assert (magnified(ORIGINAL, ORIGINAL) == 128).all()
 

@@ -269,7 +269,7 @@ def crossvlad(folder, labels, images=("000000000007.jpg",)):
 def test_a_label_needs_four_keys_and_hidden_files_do_not_count(tmp_path, label):
     folder = crossvlad(tmp_path, {"x.json": label, "._x.json": b"\0\5", "notes.txt": b"text"})
     expected = {"id": "000000000007", "image": folder / "images" / "000000000007.jpg", "box": (1.5, 2, 30, 40)}
-    assert read_dataset(folder) == Dataset(samples=[expected | {"source": "cat", "target": "dog"}])
+    assert read_dataset(folder) == Dataset(samples=[expected | {"source": "cat", "target": "dog"}], path=folder)
 
 
 def test_a_label_finds_images_of_other_names_and_gives_the_caption(tmp_path):
@@ -316,7 +316,7 @@ JSON = st.recursive(st.none() | st.booleans() | st.floats() | st.integers() | st
 def test_any_value_in_a_label_gives_an_entry_that_can_be_stored(place, key, value):
     dataset = read_dataset(crossvlad(place, {"a.json": LABEL, "b.json": LABEL | {key: value}}))
     assert len(dataset.samples) + len(dataset.rejected) == 2
-    assert Dataset.model_validate_json(dataset.model_dump_json()) == dataset
+    assert Dataset.model_validate_json(dataset.model_dump_json()) == dataset.model_copy(update={"path": None})
 
 
 def test_a_limit_reads_no_label_past_those_checked_together(tmp_path, monkeypatch):

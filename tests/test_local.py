@@ -11,11 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coevo_jax.engine.geometry import active_cells, touched_cells
-from coevo_jax.models import ports
+from coevo_jax.models import ports, transformer
 from coevo_jax.models.converter import relative_error
 from coevo_jax.models.florence2 import davit, random_weights
 from coevo_jax.models.local import Scope
-from coevo_jax.models.owlvit import port as owlvit
 from coevo_jax.models.owlvit import random_weights as random_owlvit
 from coevo_jax.models.registry import FAMILIES
 from tests import tiny
@@ -78,7 +77,7 @@ def whole_pass_with_the_rest_held(model, cells, pixels, direction):
         call = layer.__call__
         return mock.patch.object(layer, "__call__", lambda self, x, *more: held(call(self, held(x), *more)))
 
-    layers = owlvit.Layer, davit.Depthwise, davit.WindowAttention, davit.ChannelAttention
+    layers = transformer.Layer, davit.Depthwise, davit.WindowAttention, davit.ChannelAttention
     with contextlib.ExitStack() as patches:
         for layer in layers:
             patches.enter_context(holding(layer))

@@ -35,6 +35,12 @@ SMALL = {  # The settings, the number of pictures, and what must hold at the end
 }
 
 
+def pictures_in(notebook):
+    shown = (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ()))
+    encoded = (data.get("image/png") or data.get("image/jpeg") for data in shown)
+    return [Image.open(io.BytesIO(base64.b64decode(one))) for one in encoded if one]
+
+
 @pytest.fixture(scope="module")
 def kernel(tmp_path_factory):
     """One for all notebooks, since importing and compiling take most of the time."""
@@ -48,9 +54,9 @@ def kernel(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.ci
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_is_stored_clean_runs_and_draws_its_pictures(path, kernel, tiny_owlvit, tmp_path):
+def test_a_notebook_is_stored_with_small_outputs_runs_and_draws_its_pictures(path, kernel, tiny_owlvit, tmp_path):
     notebook, (settings, count, checks) = nbformat.read(path, 4), SMALL[path.stem]
-    assert not any(cell.get("outputs") for cell in notebook.cells)
+    assert len(pictures_in(notebook)) == count and path.stat().st_size < 600_000
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     assert 'MODEL = "owlvit"' in parameters.source
     parameters.source = f"%reset -f\n{parameters.source}\nMODEL = {str(tiny_owlvit)!r}\n{settings}"
@@ -62,8 +68,7 @@ def test_a_notebook_is_stored_clean_runs_and_draws_its_pictures(path, kernel, ti
     finally:
         client.kc.stop_channels()
 
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
-    pictures = [Image.open(io.BytesIO(base64.b64decode(data["image/png"]))) for data in shown if "image/png" in data]
+    pictures = pictures_in(notebook)
     assert len(pictures) == count
     for number, picture in enumerate(pictures):
         picture.save(tmp_path / f"{number}.png")  # To look at.

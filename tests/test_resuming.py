@@ -157,7 +157,7 @@ def test_a_resumed_run_takes_another_chunk(data, settings, unbroken, tmp_path):
     folder.save_info()
     folder.image_path("000000000001").unlink()
     resumed = coevo_jax.attack_dataset(data, out=folder.path, chunk=1, **settings).folder
-    assert resumed.info == RunFolder(unbroken).info
+    assert resumed.info.model_dump(exclude={"origin"}) == RunFolder(unbroken).info.model_dump(exclude={"origin"})
     assert commands.images(resumed.path) == commands.images(unbroken)
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 import coevo_jax
 from coevo_jax import pipeline, run
 from coevo_jax.data.images import load_image
+from coevo_jax.pipeline import checking
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.support import cli
 from tests import commands
@@ -126,7 +127,7 @@ def test_the_crossvlad_protocol_writes_what_the_benchmarks_scorer_reads(tiny_owl
 )
 def test_bad_input_gets_one_message_before_any_model_is_loaded(words, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pipeline, "ensure_converted", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr(checking, "ensure_converted", lambda *_: pytest.fail("a model was loaded"))
     (tmp_path / "cut.jpg").write_bytes(commands.photograph(tmp_path / "a.jpg").read_bytes()[:-300])
     (tmp_path / "empty").mkdir()
     good = "--image a.jpg --box 20 10 40 30 --source cat --target dog --out run --model empty"
@@ -162,16 +163,16 @@ assert "torch" not in sys.modules and not xla_bridge.backends_are_initialized()
     assert "--epsilon" in commands.command("run", "--help", JAX_PLATFORMS="none").stdout
 
 
-def test_the_version_and_a_missing_box_need_no_framework():
+def test_the_version_and_a_missing_name_need_no_framework():
     assert commands.command("run", "--version").stdout == f"coevo_jax {coevo_jax.__version__}\n"
     done = commands.command("run", "--image", "a.jpg", "--out", "run", status=2, PYTHONPROFILEIMPORTTIME="1")
-    assert "missing: --box" in done.stderr and "| tyro" in done.stderr
+    assert "missing: --source" in done.stderr and "| tyro" in done.stderr
     assert not any(f" {library}\n" in done.stderr for library in ("jax", "numpy", "matplotlib"))
 
 
 @pytest.mark.parametrize(
     ("words", "chosen"),
-    [([], []), (["--method", "joint"], ["method"]), (["--population", "5", "--seed", "0"], ["population"])],
+    [([], set()), (["--method", "joint"], {"method"}), (["--population=5", "--seed", "0"], {"population", "seed"})],
 )
 def test_only_options_that_the_user_gave_can_be_called_ignored(monkeypatch, words, chosen):
     monkeypatch.setattr(pipeline, "execute", execute := mock.Mock(return_value=None))

@@ -20,6 +20,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.models import checkpoints
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.models.registry import FAMILIES, TASKS
+from coevo_jax.pipeline import checking
 from coevo_jax.runs import resuming
 from coevo_jax.runs.records import RunInfo
 from coevo_jax.scoring.summary import summarise
@@ -227,7 +228,7 @@ def test_the_plan_uses_measured_seconds_and_runs_no_row(lab):
     text = lab.command("III --plan --steps 10")
     passes = 2 * sum(size * 31 + 2 for size in (6, 9, 12, 15, 9, 9, 9))
     assert "timing two generations" in text and "7 runs to search" in text and lab.searched == []
-    assert f"at most {passes:,} passes" in text and f"about {passes * 0.2 / 60:.0f} min at 0.2 s a pass" in text
+    assert f"at most {passes:,} passes" in text and f"about {passes * 0.2 / 60:.0f} min, at 0.2 s a pass" in text
     assert "timing two" not in lab.command("II --plan")
     lab.command("III --rows 1")
     shutil.rmtree(lab.out / ".timing")

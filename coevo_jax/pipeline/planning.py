@@ -69,7 +69,7 @@ def _trial(run: CheckedRun, searches: list[str | None]) -> dict[str | None, Spee
         recompute="all" if method.recompute(settings) == "all" else "box",
     )
     first = run.dataset.samples[: _TRIAL_SAMPLES if stops and not method.wants_picture else 1]
-    short = dataclasses.replace(short, target_image=first[0].target_image and str(first[0].target_image))
+    short = dataclasses.replace(short, target_image=str(first[0].target_image) if method.wants_picture else None)
     # The first comes twice, so that one search need not wait for the compiler.
     samples = [one.model_copy(update={"id": str(number)}) for number, one in enumerate([first[0], *first])]
     logs.note(

@@ -2,13 +2,16 @@
 
 import math
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Rectangle
+from matplotlib.textpath import text_to_path
 
 from coevo_jax.data.images import load_image, resize
 from coevo_jax.data.samples import Sample
@@ -26,7 +29,7 @@ from coevo_jax.support.text import count, printable, shorten
 
 # Lengths are in inches.
 _PANEL, _GAP, _HEAD, _LINE, _DPI = 4.2, 0.2, 1.05, 0.23, 130
-_LINE_LENGTH = 44
+_LINE_LENGTH = 48  # In characters, at most.
 
 _SUCCESS = {"color": ACCENT, "weight": "bold"}
 
@@ -61,7 +64,7 @@ def _figure(run: Results, one: ScoredSample, record: Record, original: np.ndarra
     height, width = original.shape[:2]
     tall = _PANEL * min(max(height / width, 0.25), 1.4)
     boxes = [*(drawn(getattr(verdict, image, None), sample) for image in IMAGES), []]
-    notes = [_legend(boxes[side]) + _answer_lines(one, record, judge, side) for side in (0, 1)]
+    notes = [_notes(one, record, judge, side, boxes[side]) for side in (0, 1)]
     notes.append([line for text in _facts(run, one) for line in _wrapped(text)])
     foot = _LINE * max(map(len, notes)) + 1.5 * _GAP
     figure = Figure(figsize=(3 * _PANEL + 4 * _GAP, _HEAD + tall + foot))
@@ -73,7 +76,7 @@ def _figure(run: Results, one: ScoredSample, record: Record, original: np.ndarra
     write(_GAP, high - 0.38, shorten(wording.pair(sample), 80), size=16)
     legend = "Dashed: the object's box."
     if verdict:
-        legend += f" Solid: detections by {run.judges[0].label}. Bold: success under strict scoring."
+        legend += " Solid: detections." * any(boxes) + f" Bold: success under strict scoring, by {run.judges[0].label}."
     write(_GAP, high - 0.63, shorten(legend, 165), color=MUTED)
 
     titles = ("Original", "Changed", "Change, magnified")
@@ -84,7 +87,7 @@ def _figure(run: Results, one: ScoredSample, record: Record, original: np.ndarra
         axes.set_axis_off()
         _draw_boxes(axes, sample, boxes[index])
         write(left, foot + tall + 0.08, titles[index], size=11, weight="bold")
-        indent = max((0.14 + 0.12 * len(line.label) for line in notes[index] if line.label), default=0)
+        indent = _indent(line.label for line in notes[index])
         for row, line in enumerate(notes[index], start=1):
             y = foot - 0.04 - row * _LINE
             write(left, y, line.label, color=line.label_colour)
@@ -113,22 +116,34 @@ def _draw_boxes(axes: Axes, sample: Sample, labels: list[Drawn]) -> None:
             axes.add_patch(Rectangle((left, top), *size, fill=False, edgecolor=colour, linewidth=1.8))
 
 
-def _wrapped(text: str, label: str = "", **style: Any) -> list[_Line]:
-    parts = textwrap.wrap(printable(text), _LINE_LENGTH, max_lines=3)
+def _indent(labels: Iterable[str]) -> float:
+    return max((0.14 + 0.1 * len(label) for label in labels if label), default=0)
+
+
+def _wrapped(text: str, label: str = "", indent: float = 0, **style: Any) -> list[_Line]:
+    """The longest lines that stay under their panel."""
+    font = FontProperties(weight="bold" if style.get("success") else "normal")
+    for length in range(_LINE_LENGTH, 8, -1):
+        parts = textwrap.wrap(printable(text), length, max_lines=3)
+        points = (text_to_path.get_text_width_height_descent(part, font, ismath=False)[0] for part in parts)
+        if indent + max(points, default=0) / 72 <= _PANEL:
+            break
     return [_Line(part, "" if row else label, **style) for row, part in enumerate(parts)]
 
 
-def _legend(labels: list[Drawn]) -> list[_Line]:
-    return [line for one in labels for line in _wrapped(one.caption, "■", label_colour=one.colour)]
+def _legend(labels: list[Drawn], indent: float) -> list[_Line]:
+    return [line for one in labels for line in _wrapped(one.caption, "■", indent, label_colour=one.colour)]
 
 
-def _answer_lines(one: ScoredSample, record: Record, judge: str, side: int) -> list[_Line]:
-    success = one.success(judge, "strict", IMAGES[side]) or {}
-    return [
+def _notes(one: ScoredSample, record: Record, judge: str, side: int, boxes: list[Drawn]) -> list[_Line]:
+    """The legend of a panel's boxes, and the judge's answers about it."""
+    success, answers = one.success(judge, "strict", IMAGES[side]) or {}, in_words(record, judge)
+    indent = _indent(answers)
+    return _legend(boxes, indent) + [
         line
-        for task, said in in_words(record, judge).items()
+        for task, said in answers.items()
         for row, text in enumerate(said[side])
-        for line in _wrapped(text, "" if row else task.upper(), success=success.get(task, False))
+        for line in _wrapped(text, "" if row else task.upper(), indent, success=success.get(task, False))
     ]
 
 

@@ -13,7 +13,7 @@ from coevo_jax.search.steps import AdaptiveStep
 from coevo_jax.search.trees import choose, pytree
 
 # In percent of the search. The first stretch is 22 long, and each is 3 shorter than the last, but at least 6.
-_CHECKPOINTS = np.array([22, 41, 57, 70, 80, 87, 93, 99])
+_CHECKPOINTS = np.array([22, 41, 57, 70, 80, 87, 93, 99], np.int32)
 
 
 @pytree

@@ -14,7 +14,8 @@ from coevo_jax.search.operators import Operator
 from coevo_jax.search.population import Population, Scored, per_candidate
 from coevo_jax.search.trees import choose, pytree, static
 
-_HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])  # Of the squares' area, in 10,000 queries.
+# When the squares' area halves, in a search of 10,000 queries.
+_HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000], np.int32)
 
 
 @pytree
