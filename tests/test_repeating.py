@@ -87,6 +87,11 @@ def test_a_file_that_cannot_be_repeated_as_it_is_says_why(first, tmp_path, chang
         repeated(tmp_path / "run.json")
 
 
+def test_a_file_that_was_edited_on_windows_gives_the_same(first, tmp_path):
+    (tmp_path / "run.json").write_text((first / "run.json").read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert repeated(tmp_path / "run.json").checked() == repeated(first).checked()
+
+
 def test_a_plan_goes_by_the_finished_samples_and_writes_nothing(first, capsys):
     before = {path: path.stat().st_mtime_ns for path in first.rglob("*")}
     assert status("--config", first, "--limit", 3, "--out", first, "--plan") == 0

@@ -67,7 +67,6 @@ def _search(info: RunInfo) -> dict[str, Any]:
     if unknown := sorted(info.settings.keys() - known):
         raise InputError(f"this release has no setting {', '.join(unknown)}: mend the file, or upgrade coevo_jax")
     values = info.settings | {"target_image": info.origin.target_image}
-    values = {name: value for name, value in values.items() if name not in (info.unused or ())}
     for name in "epsilon", "step_size":
         if values.get(name) == 1 and (name, values.get("norm")) != ("epsilon", "l2"):
             values[name] = "255/255"  # A bare 1 would be taken for grey levels, and refused.

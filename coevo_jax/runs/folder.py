@@ -1,5 +1,6 @@
 """A run folder: its files, and reading and writing them."""
 
+import codecs
 import contextlib
 import copy
 import dataclasses
@@ -205,7 +206,7 @@ class _Version(BaseModel):
 
 def _read[Stored: BaseModel](kind: type[Stored], path: Path, cure: str = "") -> Stored:
     try:
-        return kind.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))  # An editor may add one.
     except FileNotFoundError:
         raise InputError(f"{path} is missing") from None
     except ValidationError as error:
