@@ -35,6 +35,11 @@ class Arguments:
     """Only these, beside coevo."""
 
 
+def _settings(method: str, population: int) -> Settings:
+    """Only the first steps are timed. `square` refuses a search as short as the default one."""
+    return Settings(method=method, population=population, steps=1000, recompute="all").checked()
+
+
 class MethodTimer:
     """One model, on one device, in a process like the search's."""
 
@@ -44,7 +49,7 @@ class MethodTimer:
 
     def seconds_per_pass(self, method: str, population: int, passes: int) -> float:
         """The median over calls. The fastest would favour single trajectories, whose calls are short and many."""
-        settings = Settings(method=method, population=population, recompute="all").checked()
+        settings = _settings(method, population)
         executor, prepared = set_up(self.loaded, settings)
         each = executor.method.cost.generation
         calls = min(math.ceil(passes / each / executor.length), executor.steps // executor.length)
@@ -56,7 +61,7 @@ def command(given: Arguments) -> int:
     if given.passes < 1:
         raise InputError(f"--passes must be 1 or more, not {given.passes}")
     names = ["coevo", *(given.methods or methods.METHODS)]
-    built = {name: methods.build(Settings(method=name, population=given.population).checked()) for name in names}
+    built = {name: methods.build(_settings(name, given.population)) for name in names}
     checkpoint, random = weights_at_hand(given.model, None)
     arguments, taken = {"weights": str(ensure_converted(checkpoint))}, {}
     print(f"{checkpoint.name}{', random weights' if random else ''}: seconds a pass, and that over coevo's")
