@@ -107,8 +107,9 @@ class Executor:
     ) -> None:
         self.settings, self.method, self.tokenizer = settings, method, tokenizer
         self.protocol = make_protocol(settings, model.std)
-        self.defence, self.draws = defence, defences.draws(defence) or 1
-        spends_all = defences.draws(defence) and not settings.smallest_epsilon
+        random_draws = defences.draws(defence)
+        self.defence, self.draws = defence, random_draws or 1
+        spends_all = random_draws and not settings.smallest_epsilon
         self.margin = float(np.float32(settings.margin or (MAX_MARGIN if spends_all else 0)))
         self.steps = method.steps(settings) if settings.epsilon else 0
         self.mesh = Mesh(np.array(group), ("population",))

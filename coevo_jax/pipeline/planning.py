@@ -15,6 +15,7 @@ from coevo_jax.pipeline.judging import OneOrMore
 from coevo_jax.pipeline.timing import Speed, Wait
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.runs.matching import merged
+from coevo_jax.runs.resuming import with_results
 from coevo_jax.settings import MAX_MARGIN, Settings
 from coevo_jax.support import logs
 from coevo_jax.support.text import count
@@ -28,8 +29,7 @@ def plan(
     """Check a run as `execute` does, and give its plan as lines."""
     with logs.recording(quiet=False, verbose=False):
         run = check_run(dataset, settings, out := absolute(out), judges, defences, Hosts(), chosen)
-    begun = RunFolder(out) if (out / "run.json").exists() and RunFolder(out).has_results() else None
-    if begun:
+    if begun := with_results(out):
         begun.require_same(run.info)
         begun.dataset = merged(begun, run.dataset)
     searches = [None, *run.defences]

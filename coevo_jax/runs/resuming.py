@@ -61,9 +61,14 @@ def start(path: Path, info: RunInfo, dataset: Dataset) -> Iterator[RunFolder]:
         yield folder
 
 
+def with_results(path: Path) -> RunFolder | None:
+    """The run at `path`, if there is one that has results."""
+    return folder if (path / "run.json").exists() and (folder := RunFolder(path)).has_results() else None
+
+
 def as_begun(path: Path, settings: Settings) -> Settings:
     """The settings, with the values of the run at `path` for those that were left open, if that has results."""
-    if not ((path / "run.json").exists() and (folder := RunFolder(path)).has_results()):
+    if not (folder := with_results(path)):
         return settings
     left_open = [name for name in ("recompute", "margin") if getattr(settings, name) is None]
     stored: dict[str, Any] = {name: folder.info.settings.get(name) for name in left_open}

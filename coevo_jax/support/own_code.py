@@ -1,7 +1,6 @@
 """A user's own code, named as `MODULE:NAME`: finding it, and saying where it went wrong."""
 
 import contextlib
-import hashlib
 import importlib
 import pkgutil
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from coevo_jax.errors import InputError
+from coevo_jax.support.files import file_hash
 
 _LIBRARIES = ("<", str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
 _IMPORTED: dict[str, str] = {}  # The digest of each file when it was last read.
@@ -35,7 +35,7 @@ def load(name: str) -> Any:
 
 def digest(name: str) -> str:
     """A digest of the file from which `load` has taken the name."""
-    return hashlib.sha256(Path(str(sys.modules[name.partition(":")[0]].__file__)).read_bytes()).hexdigest()
+    return file_hash(Path(str(sys.modules[name.partition(":")[0]].__file__)))
 
 
 @contextlib.contextmanager
