@@ -1,6 +1,7 @@
 """`python -m coevo_jax.report`: one page on one or more runs, and its tables as CSV and LaTeX."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -39,9 +40,9 @@ def command(arguments: Arguments) -> int:
     if not folders:
         raise InputError("name at least one run folder")
     if arguments.dataset:
-        dataset = read_dataset(arguments.dataset)
+        read = functools.cache(read_dataset)
         for folder in folders:
-            relocate(folder, dataset)
+            relocate(folder, read(arguments.dataset, goal=folder.info.settings.get("goal", "target")))
     page, csv, latex = (path and path.expanduser() for path in (arguments.out, arguments.csv, arguments.latex))
     page = page or (folders[0].path / PAGE if len(folders) == 1 else Path("runs.html"))
     report = write_report(folders, page, csv, latex)

@@ -108,6 +108,16 @@ def test_the_picture_is_drawn_from_a_moved_original_and_never_from_another(tmp_p
     assert command(folder.path, "--dataset", tmp_path / "data.csv") == 0 and (folder.path / "comparison.png").exists()
 
 
+def test_a_run_without_a_target_finds_its_moved_data_set(tmp_path):
+    untargeted = sample("s0").model_copy(update={"target": "", "goal": "other"})
+    folder = run_with_images(tmp_path / "a", [record(untargeted, ALL)])
+    folder.info.settings["goal"] = "other"
+    folder.save_info()
+    (tmp_path / "data.csv").write_text("image,x,y,width,height,source\nmoved.png,10,10,40,30,cat\n")
+    (tmp_path / "photo.png").rename(tmp_path / "moved.png")
+    assert command(folder.path, "--dataset", tmp_path / "data.csv") == 0 and (folder.path / "comparison.png").exists()
+
+
 def settings_shown(tmp_path, method, unused):
     stored = dataclasses.asdict(Settings(method=method, passes=60).checked())
     folder = run(tmp_path / "a", records(ALL, ""), settings=stored)
