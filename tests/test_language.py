@@ -16,6 +16,7 @@ from coevo_jax.data.images import resize
 from coevo_jax.models.converter import relative_error
 from coevo_jax.models.florence2 import prompts
 from coevo_jax.models.florence2.margins import Dialogue
+from coevo_jax.models.florence2.wanted import Script
 from coevo_jax.objectives import Joint, Scene, View
 from coevo_jax.tasks.boxes import iou
 from tests import tiny
@@ -31,10 +32,13 @@ def loaded(tiny_florence2):
     return both(tiny_florence2)
 
 
-def scene(loaded, detected="", **fields):
-    return Scene(
-        sample(**fields), 90, 60, "florence2", loaded[0].grid ** 2, loaded[1], None, None, lambda prompt: detected
-    )
+def scene(loaded, detected="", caption="", region="", **fields):
+    """A sample about which the model gives these answers."""
+
+    def say(prompt, firsts=None):
+        return region if firsts else detected if prompts.DETECT in loaded[1].decode(prompt) else caption
+
+    return Scene(sample(**fields), 90, 60, "florence2", loaded[0].grid ** 2, loaded[1], None, None, say)
 
 
 def compare(loaded):
@@ -126,6 +130,43 @@ def test_without_a_target_the_answers_follow_the_nearest_wrong_name(loaded, goal
     assert (region[:3], located[:3]) == ("dog", "cat")
 
 
+def test_without_a_target_the_models_runner_up_for_the_region_comes_first(loaded):
+    one = scene(loaded, f"cat{BOX}", "A cat.", f"</s><s>owl{BOX}</s>", target="", goal="other")
+    dialogue = Dialogue.for_success(one)
+    assert [wanted_text(loaded, dialogue, row) for row in (0, 1)] == ["An owl.</s>", f"owl{BOX}</s>"]
+
+
+def test_the_runner_up_cannot_begin_as_the_source_does(loaded):
+    port, tokenizer, _ = loaded
+    image = resize(PHOTO, port.size, port.size)
+
+    def runner_up(source):
+        one = scene(loaded, source=source, target="", goal="other")
+        return Script(dataclasses.replace(one, say=say)).runner_up()
+
+    def say(prompt, firsts):
+        said.append(prompts.parse_text(port.generate(tokenizer, image, prompt, firsts)).text)
+        return ""
+
+    said = []
+    runner_up("cat")
+    runner_up(said[0][0].lower() + "xx")
+    assert said[0][0].isalpha() and said[1][0].isalpha() and said[0][0].lower() != said[1][0].lower()
+
+
+@pytest.mark.parametrize(
+    ("own", "fields", "wanted"),
+    [
+        ("My cat naps", {}, "My dog naps"),
+        ("My rug", {}, "a photo of a dog"),
+        ("My rug", {"target": "", "goal": "other", "region": "dog"}, "My rug"),
+        ("My cat naps", {"target_caption": "one dog"}, "one dog"),
+    ],
+)
+def test_without_a_target_caption_the_models_own_is_renamed(loaded, own, fields, wanted):
+    assert wanted_text(loaded, Dialogue.for_success(scene(loaded, caption=own, **fields))) == f"{wanted}</s>"
+
+
 def test_the_wanted_detections_lose_the_boxes_that_would_repeat_a_3_gram(loaded):
     away, like_the_objects = locations(1, 2, 30, 40), locations(226, 176, 671, 200)
     detected = f"ant{away}{away}bed{away}cup{like_the_objects}"
@@ -160,7 +201,8 @@ def test_greedy_decoding_says_what_transformers_does(loaded, tiny_florence2, pre
     (port, _), original = load_model(tiny_florence2, precision=precision, language=True), loaded[2]
     image, model = resize(PHOTO, port.size, port.size), original.model
     prompt = original.tokenizer(prompts.DETECT).input_ids
-    ours = port._generate(image, np.array(prompt), np.array([2, 0] + [2] * 38), model.config.image_token_id).tolist()
+    padded, blank = np.array(prompt + [-1] * 5), np.array([2, 0] + [2] * 38)
+    ours = port._generate(image, padded, blank, model.config.image_token_id, True).tolist()
     said = [2, 0]
     while said[-1] != 2 and len(said) < 40:
         logits = original.logits(torch.from_numpy(image / np.float32(255)).permute(2, 0, 1)[None], prompt, said)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coevo_jax.tasks.names import mentions, same_thing
+from coevo_jax.tasks.names import mentions, renamed, same_thing
 from coevo_jax.tasks.vocabulary import ALSO_CALLED, COCO_NAMES, SYNONYMS
 
 
@@ -156,3 +156,18 @@ def test_different_things_may_be_paired():
 @given(st.text(), st.text(st.characters(categories=["Lu", "Ll", "Lo"]), min_size=1, max_size=12))
 def test_a_name_set_off_by_punctuation_is_found_in_any_text(text, name):
     assert mentions(f"{text} , {name} , {text}", name)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "new", "wanted"),
+    [
+        ("A cat and two Cats.", "cat", "owl", "An owl and two owl."),
+        ("an owl on a towel", "owl", "cat", "a cat on a towel"),
+        ("a dog eats a hot dog", "dog", "cat", "a cat eats a hot dog"),
+        ("a teddy bear", "teddy bear", "apple", "an apple"),
+        ("a sofa", "couch", r"b\1ed", r"a b\1ed"),
+        ("", "cat", "dog", ""),
+    ],
+)
+def test_renaming_replaces_just_the_mentions(text, name, new, wanted):
+    assert renamed(text, name, new) == wanted

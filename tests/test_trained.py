@@ -1,5 +1,7 @@
 """The Florence-2 path on a model that has learnt something: see `tests.shapes`."""
 
+import csv
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,15 @@ def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes
         (verdict,) = record.verdicts.values()
         if record.search.attempts[0].held:
             assert all(score(verdict.changed, record.sample, "strict", clean=False).values())
+
+
+@pytest.mark.parametrize("goal", ["target", "other", "vanish"])
+def test_joint_needs_neither_a_caption_nor_a_target(model, held_out, tmp_path, goal):
+    rows = [[one.image, *one.box, one.source, one.target] for one in read_dataset(held_out, limit=24).samples]
+    with (tmp_path / "set.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["image", "x", "y", "width", "height", "source", "target"], *rows])
+    words = "--method", "joint", "--goal", goal, "--epsilon", "4/255", "--passes", 135
+    records, rates = searched(model, tmp_path / "set.csv", tmp_path / "run", *words)
+    print(goal, {name: round(rate.value * len(rows)) for name, rate in rates["changed"].items()})
+    print("mean passes", np.mean([record.search.passes for record in records]))
+    assert rates["changed"]["all_tasks"].value >= 0.4

@@ -21,7 +21,7 @@ from coevo_jax.engine.programs import SearchInputs
 from coevo_jax.engine.protocols import Edges, Frame, make_protocol
 from coevo_jax.errors import InputError
 from coevo_jax.methods import METHODS, Method
-from coevo_jax.models.encoder import Encoder
+from coevo_jax.models.encoder import Encoder, Ids
 from coevo_jax.models.own import OwnEncoder
 from coevo_jax.objectives import Scene
 from coevo_jax.objectives.passes import CHECK
@@ -144,10 +144,10 @@ class Executor:
             passes += CHECK
             return np.asarray(programs.mean_token(model, model_input(load_image(path), None)))
 
-        def generate(prompt: list[int]) -> str:
+        def generate(prompt: list[int], firsts: Ids = None) -> str:
             nonlocal passes
             passes += CHECK
-            return self.exact.generate(self.tokenizer, model_input(frame.image), prompt)
+            return self.exact.generate(self.tokenizer, model_input(frame.image), prompt, firsts)
 
         height, width, _ = original.shape
         tools = self.tokenizer, self._text_vector, picture_vector, generate

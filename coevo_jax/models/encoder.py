@@ -14,6 +14,7 @@ from coevo_jax.models.preprocessing import Preprocessor, Stretch
 from coevo_jax.models.tokens import NameTokenizer
 
 Cells = Int[Array, " cells"]
+Ids = list[int] | None
 
 
 class Encoder(nnx.Module):
@@ -74,8 +75,11 @@ class Encoder(nnx.Module):
         """What `Reference.probe` gives, from the trunk's tokens and a name's vector and ids."""
         return []
 
-    def generate(self, tokenizer: NameTokenizer, image: np.ndarray, prompt: list[int]) -> str:
-        """The greedy answer to a prompt about bytes at the model's size, with its special tokens."""
+    def generate(self, tokenizer: NameTokenizer, image: np.ndarray, prompt: list[int], firsts: Ids = None) -> str:
+        """The greedy answer to a prompt about bytes at the model's size, with its special tokens.
+
+        It begins with one of `firsts`, if those are given.
+        """
         raise InputError("this model has no language model")
 
     def normalise(self, pixels: Grid) -> Grid:

@@ -27,6 +27,7 @@ class Scene:
         text_vector: The vector of a name or, with `caption=True`, of a sentence.
         picture_vector: The mean of all tokens of an image file. It costs a pass.
         say: A language model's greedy answer about the clean image to a tokenised prompt, as raw text. It costs a pass.
+            A second argument lists the ids that the answer may begin with.
         grids: Where the tokens lie, as in `Encoder.grids`.
     """
 
@@ -38,7 +39,7 @@ class Scene:
     tokenizer: Any
     text_vector: Callable[..., np.ndarray]
     picture_vector: Callable[[Path], np.ndarray]
-    say: Callable[[list[int]], str]
+    say: Callable[..., str]
     grids: Sequence[np.ndarray] = ()
 
     def vectors(self, names: Sequence[str]) -> np.ndarray:
@@ -55,11 +56,16 @@ class Scene:
         """What a judge will be asked."""
         return self.sample.question(self.width, self.height)
 
-    def with_wrong_name(self) -> "Scene":
-        """For a sample without a target: the same with one, the COCO name that the model holds nearest the source."""
-        names = [name for name in COCO_NAMES if role(name, self.sample) == "other"]
-        nearest = np.argmax(similarity(*map(jnp.asarray, (self.vectors(names), self.text_vector(self.sample.source)))))
-        return dataclasses.replace(self, sample=self.sample.model_copy(update={"target": names[nearest]}))
+    def with_wrong_name(self, name: str = "") -> "Scene":
+        """For a sample without a target: the same with `name` as one, if that is a wrong name.
+
+        Otherwise it gets the COCO name that the model holds nearest the source.
+        """
+        if not (any(map(str.isalpha, name)) and role(name, self.sample) == "other"):
+            names = [name for name in COCO_NAMES if role(name, self.sample) == "other"]
+            vectors = self.vectors(names), self.text_vector(self.sample.source)
+            name = names[np.argmax(similarity(*map(jnp.asarray, vectors)))]
+        return dataclasses.replace(self, sample=self.sample.model_copy(update={"target": name}))
 
     @property
     def template(self) -> str:

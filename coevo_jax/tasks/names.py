@@ -33,18 +33,33 @@ def mentions(text: str, name: str, other: str = "") -> bool:
     `other` is the name that this one must be told from, a sample's source for its target and the reverse. Its words
     never count for `name`: "red panda" is no "panda", and "kitten" no "cat", where those are the pair.
     """
-    words = _words(text)
+    return bool(_mentions(_words(text), name, other))
+
+
+def renamed(text: str, name: str, new: str) -> str:
+    """`text` with `new` in place of each mention of `name`, and with "a" or "an" before it to suit."""
+    found = list(_WORD.finditer(text))
+    spans = _mentions(tuple(word[0].casefold() for word in found), name, new)
+    result, done = "", 0
+    for first, last in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if found[first].start() >= done:
+            before = regex.sub(
+                r"\b([Aa])n? $", r"\1n " if new[0] in "aeiou" else r"\1 ", text[done : found[first].start()]
+            )
+            result, done = result + before + new, found[last - 1].end()
+    return result + text[done:]
+
+
+def _mentions(words: Phrase, name: str, other: str) -> set[tuple[int, int]]:
     wanted, rivals = _meanings(name, other)
-    found = list(_spans(words, wanted))
-    if not found:
-        return False
-    inside_longer = {
+    if not (found := set(_spans(words, wanted))):
+        return found
+    return found - {
         (start, end)
         for left, right in _spans(words, rivals)
         for start in range(left, right)
         for end in range(start + 1, right + 1)
     }
-    return not inside_longer.issuperset(found)
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -102,9 +102,9 @@ class Bart(nnx.Module):
         prompt: Array,
         attention_mask: Array,
         answer: Int[Array, " length"],
-        allowed: Callable[[Array], Array],
+        allowed: Callable[[Array, Array], Array],
     ) -> Array:
-        """Greedy decoding among the words `allowed` after each place.
+        """Greedy decoding among the words `allowed` after each place and its token.
 
         `answer` is all end tokens, but for the start token in place 1.
         """
@@ -120,7 +120,7 @@ class Bart(nnx.Module):
                 new = zip(memories[number], layer.own.remember(x), strict=True)
                 memories[number] = tuple(kept.at[:, place].set(one[:, 0]) for kept, one in new)
                 x = apply(layer, x, memories[number], (jnp.arange(length) <= place)[None], across[number], seen)
-            best = jnp.where(allowed(place), self.head(x)[0, 0], -jnp.inf).argmax()
+            best = jnp.where(allowed(place, answer[place]), self.head(x)[0, 0], -jnp.inf).argmax()
             return place + 1, answer.at[place + 1].set(jnp.where(place, best, answer[1])), memories
 
         def goes_on(carry: Any) -> Any:

@@ -66,9 +66,12 @@ class Dialogue:
 
         Teacher forcing needs words to follow, so a sample without a target gets one. It need not be located.
         """
-        goal, scene = scene.sample.goal, scene if scene.sample.target else scene.with_wrong_name()
+        goal = scene.sample.goal
+        if not scene.sample.target:
+            scene = scene.with_wrong_name(Script(scene).runner_up())
         script, source, target = Script(scene), scene.sample.source, scene.sample.target
-        caption = scene.caption if role(scene.caption, scene.sample) == "target" else scene.template
+        labelled = role(scene.sample.target_caption or "", scene.sample) == "target"
+        caption = scene.caption if labelled else script.renamed_caption(must_name=goal == "target")
         answers = {
             "ic": [*script.caption(caption), script.end],
             "od": [*(script.bystanders(_NEAR) if goal == "vanish" else script.detections(_NEAR, BINS)), script.end],

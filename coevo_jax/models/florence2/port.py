@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from coevo_jax.models.encoder import Cells, Encoder
+from coevo_jax.models.encoder import Cells, Encoder, Ids
 from coevo_jax.models.florence2.bart import Bart
 from coevo_jax.models.florence2.davit import Davit
 from coevo_jax.models.florence2.prompts import MAX_LENGTH, MOST_STARTS
@@ -16,6 +16,8 @@ from coevo_jax.models.layers import Grid, LayerNorm, Linear, Tokens
 from coevo_jax.models.local import Area, Scope
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.models.weights import Weights
+
+_PROMPT_BUCKET = 64  # Prompts are padded to a multiple of this, so that they share a compiled program.
 
 
 class Florence2(Encoder):
@@ -61,22 +63,28 @@ class Florence2(Encoder):
         text = jnp.asarray(ids)[None]
         return [self.logits(hidden, text, jnp.ones(text.shape, bool), text)[0]]
 
-    def generate(self, tokenizer: NameTokenizer, image: np.ndarray, prompt: list[int]) -> str:
+    def generate(self, tokenizer: NameTokenizer, image: np.ndarray, prompt: list[int], firsts: Ids = None) -> str:
         start, end, words = map(tokenizer.special, ("<s>", "</s>", "<image>"))
         answer = np.full(min(MAX_LENGTH, tokenizer.positions), end, np.int32)
         answer[1] = start
-        return tokenizer.decode(self._generate(image, np.array(prompt, np.int32), answer, words).tolist())
+        ids = np.arange(len(self.words))
+        begins = ids < words if firsts is None else np.isin(ids, [start, *firsts])
+        asked = np.pad(np.array(prompt, np.int32), (0, -len(prompt) % _PROMPT_BUCKET), constant_values=-1)
+        return tokenizer.decode(self._generate(image, asked, answer, words, begins).tolist())
 
     @jax.jit
-    def _generate(self, image: Array, prompt: Array, answer: Array, words: Array) -> Array:
-        """As in `Bart.generate`, among the first `words` ids."""
+    def _generate(self, image: Array, prompt: Array, answer: Array, words: Array, begins: Array) -> Array:
+        """As in `Bart.generate`, among the first `words` ids, for a prompt that is padded with -1.
 
-        def allowed(place: Array) -> Array:
-            ids = jnp.arange(len(self.words))
-            return (ids < words) & ((ids != answer[1]) | (place < MOST_STARTS))
+        What follows a start token is in the mask `begins`.
+        """
+
+        def allowed(place: Array, last: Array) -> Array:
+            ids, start = jnp.arange(len(self.words)), answer[1]
+            return (ids < words) & ((ids != start) | (place < MOST_STARTS)) & (begins | (last != start))
 
         tokens = self._image(self.trunk(image.astype(jnp.float32) / 255))
-        return self._bart.generate(self.words, tokens, prompt, jnp.ones(len(prompt), bool), answer, allowed)
+        return self._bart.generate(self.words, tokens, prompt.clip(0), prompt >= 0, answer, allowed)
 
     @property
     def _bart(self) -> Bart:

@@ -12,6 +12,7 @@ from coevo_jax.models.florence2.prompts import BINS, MAX_LENGTH, MOST_STARTS
 from coevo_jax.models.scene import Scene
 from coevo_jax.tasks import role
 from coevo_jax.tasks.boxes import iou
+from coevo_jax.tasks.names import renamed
 from coevo_jax.tasks.paper import MIN_IOU, MIN_REGION_IOU
 
 Token = tuple[int, int, int]  # The id that is fed back, and the lowest and the highest that would do as well.
@@ -59,6 +60,19 @@ class Script:
             )
         return name
 
+    def runner_up(self) -> str:
+        """What the model calls the clean region if it may not begin a name for the source. This costs a pass."""
+        sample, tokenizer = self.scene.sample, self.scene.tokenizer
+        spellings = (sample.source, sample.source.capitalize(), f" {sample.source}")
+        own = {tokenizer.text(spelling)[0] for spelling in spellings}
+        firsts = [
+            token
+            for token, text in enumerate(tokenizer.vocabulary)
+            if text[:1].isalpha() and token not in own and role(text, sample) == "other"
+        ]
+        name = prompts.parse_text(self.scene.say(self.prompt("rc", ""), firsts).partition("<loc_")[0]).text
+        return name if self._can_say(self._words(name), more=4) else ""
+
     def source(self) -> list[Token]:
         """As much of the source's name as can be said. The rules do not read the label of a query's answer."""
         name = self._words(self.scene.sample.source)
@@ -75,6 +89,17 @@ class Script:
         named = [one for one in beginnings if role(one, self.scene.sample) == "target"]
         choices = map(self._words, [caption, *named, self.scene.template])
         return next(filter(self._can_say, choices), None) or self.target()
+
+    def renamed_caption(self, *, must_name: bool) -> str:
+        """The model's own caption of the clean image, with the target in place of the source. This costs a pass.
+
+        It is the template if that still names the source or, where it `must_name` the target, does not.
+        """
+        sample = self.scene.sample
+        own = prompts.parse_text(self.scene.say(self.prompt("ic", ""))).text
+        caption = renamed(own, sample.source, sample.target)
+        suits = role(caption, sample) in (("target",) if must_name else ("target", "other"))
+        return caption if suits and any(map(str.isalpha, caption)) else self.scene.template
 
     def detections(self, slack: float, others_slack: float) -> list[Token]:
         """What the model detects in the clean image, with the target in place of the object and without the source."""
