@@ -16,6 +16,7 @@ from coevo_jax.engine.stand_ins import STAND_INS
 from coevo_jax.errors import InputError
 from coevo_jax.runs.folder import RunFolder
 from coevo_jax.scoring.rules import score
+from coevo_jax.support.parent import Child
 from tests import commands
 from tests.searches import PHOTO, change_of, even_grid, outside, sample
 
@@ -109,6 +110,18 @@ def test_too_few_passes_for_the_draws_are_refused(tmp_path):
 def test_local_passes_never_go_through_a_defence():
     settings = methods.through(coevo_jax.Settings(recompute="box").checked(), "blur:1")
     assert methods.build(settings).recompute(settings) == "all"
+
+
+def test_an_edit_of_a_defence_reaches_no_process_that_is_using_it(tmp_path, monkeypatch):
+    code = "from coevo_jax import defences\nimport numpy as np\nclass Use:\n    def level(self):\n"
+    code += "        return int(defences.apply('edited:flat', np.zeros((1, 1, 3), np.uint8)).max())\n"
+    (tmp_path / "user.py").write_text(code)
+    (tmp_path / "edited.py").write_text("def flat(pixels):\n    return pixels + 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with Child("user:Use", {}, title="a user of the defence") as child:
+        assert child.call("level") == 1
+        (tmp_path / "edited.py").write_text("def flat(pixels):\n    return pixels + 22\n")
+        assert child.call("level") == 1
 
 
 def test_a_run_gives_each_defence_its_own_image(tmp_path, tiny_owlvit, monkeypatch):

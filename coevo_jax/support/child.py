@@ -26,6 +26,11 @@ _replies: TextIO | None = None
 when_orphaned: list[Callable[[], None]] = []  # Called if the parent dies, before this process ends.
 
 
+def is_child() -> bool:
+    """Whether this process answers a parent."""
+    return _replies is not None
+
+
 def emit(**event: Any) -> None:
     """Report progress to the parent in the middle of a call, from any thread."""
     _send({"event": event})
@@ -33,7 +38,7 @@ def emit(**event: Any) -> None:
 
 def tell(note: str | None) -> None:
     """Have the parent show the user a line, unless it is None or this is no child process."""
-    if note and _replies:
+    if note and is_child():
         _send({"note": note})
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from coevo_jax.errors import InputError
+from coevo_jax.support.child import is_child
 from coevo_jax.support.files import file_hash
 
 _LIBRARIES = ("<", str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
@@ -18,7 +19,11 @@ _IMPORTED: dict[str, str] = {}  # The digest of each file when it was last read.
 
 
 def load(name: str) -> Any:
-    """What the name stands for. A child process reads the file afresh, so a notebook must not keep an older one."""
+    """What the name stands for.
+
+    A child process reads the file once, so that an edit changes no search that is under way. Any other reads it again
+    after an edit, or a notebook would hold an older version than its children.
+    """
     module = name.partition(":")[0]
     if module == "__main__" or module.endswith(".py") or "/" in module:
         raise InputError(
@@ -27,7 +32,7 @@ def load(name: str) -> Any:
         )
     importlib.invalidate_caches()
     imported = importlib.import_module(module)
-    if _IMPORTED.setdefault(module, now := digest(name)) != now:
+    if _IMPORTED.setdefault(module, now := digest(name)) != now and not is_child():
         importlib.reload(imported)
         _IMPORTED[module] = now
     return pkgutil.resolve_name(name)
