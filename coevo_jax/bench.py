@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from coevo_jax import methods
-from coevo_jax.benchmark import contest, display, joint_step
+from coevo_jax.benchmark import contest, display
 from coevo_jax.benchmark.sample import weights_at_hand
 from coevo_jax.errors import ChildError, InputError
 from coevo_jax.models.checkpoints import check_longest_edge
@@ -92,29 +92,28 @@ def measure(given: Arguments) -> dict[str, Any]:
         inform(f"{given.model} is not downloaded: timing random weights at its true shapes")
     weights = ensure_converted(checkpoint, inform)
     model = {"model": checkpoint.name, "revision": checkpoint.revision, "random_weights": random}
+    time_both, first = contest.time_all, settings(headline[0])
     if checkpoint.family.tiled:
-        joint = Settings(method="joint", epsilon="8/255", precision=given.precision, longest_edge=given.longest_edge)
-        figures = joint_step.time_all(checkpoint, weights, joint.checked(), given.repeats, given.peer != "none")
-        return model | figures | {"sweep": [], "left_out": [], "versions": versions()}
-    ours, exact, peer = contest.time_all(checkpoint, weights, settings(headline[0]), given.repeats, given.peer)
-    timed, left_out = {headline: ours}, []
+        joint = Settings(method="joint", epsilon="8/255", population=1, longest_edge=given.longest_edge)
+        time_both, first = contest.time_steps, dataclasses.replace(joint, precision=given.precision).checked()
+    ours = time_both(checkpoint, weights, first, given.repeats, given.peer)
+    timed, left_out = {headline: {key: ours[key] for key in ours if key not in ("peer", "speedup", "exact")}}, []
     for population, count in sorted(set(sweep) - {headline}):
         try:
             timed[population, count] = contest.time_ours(weights, settings(population), count, given.repeats)
         except (InputError, ChildError) as error:  # A sweep is meant to go as far as the hardware does.
             left_out.append(f"population {population} on {count} devices: {error}")
             inform(f"Left out: {left_out[-1]}")
-
-    def beside_peer(figures: dict[str, Any]) -> dict[str, Any]:
-        ratio = None if "skipped" in peer else peer["seconds_per_generation"] / figures["seconds_per_generation"]
-        return model | figures | {"peer": peer, "speedup": ratio}
-
-    return beside_peer(ours) | {
-        "exact": beside_peer(exact),
-        "sweep": [timed[point] for point in sweep if point in timed] if given.populations or given.devices else [],
-        "left_out": left_out,
-        "versions": versions(),
-    }
+    return (
+        model
+        | ours
+        | {
+            "exact": model | ours["exact"],
+            "sweep": [timed[point] for point in sweep if point in timed] if given.populations or given.devices else [],
+            "left_out": left_out,
+            "versions": versions(),
+        }
+    )
 
 
 def _check(given: Arguments) -> None:

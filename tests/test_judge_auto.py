@@ -22,7 +22,7 @@ from coevo_jax.scoring.rules import score
 from coevo_jax.settings import MAX_MARGIN
 from coevo_jax.tasks.answers import Answer, Answers, Question
 from coevo_jax.tasks.boxes import iou
-from coevo_jax.tasks.chat import LIST_PROMPT
+from coevo_jax.tasks.chat import DESCRIPTIONS
 from coevo_jax.tasks.vocabulary import COCO_NAMES
 from tests.searches import PHOTO, sample
 
@@ -63,7 +63,9 @@ def test_a_chat_model_answers_greedily_and_encodes_each_image_once(chat):
     said = []
     for pixels in (PHOTO, 255 - PHOTO):
         answers = judge.answer(pixels, QUESTION)
-        inputs = processor(images=[Image.fromarray(pixels)], text=f"<image>{LIST_PROMPT} A:", return_tensors="pt")
+        inputs = processor(
+            images=[Image.fromarray(pixels)], text=f"<image>{DESCRIPTIONS['list']} A:", return_tensors="pt"
+        )
         (ids,) = model.generate(**inputs, do_sample=False, repetition_penalty=1.0, max_new_tokens=128)
         assert answers.list.raw == processor.decode(ids[inputs.input_ids.shape[1] :])
         assert score(answers, sample(), "strict", clean=True).keys() == {"ic", "list", "presence"}

@@ -33,7 +33,7 @@ from coevo_jax.models.smolvlm.reference import make_judge
 from coevo_jax.models.smolvlm.tiling import Tiling
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.objectives import Joint
-from coevo_jax.tasks.chat import PRESENCE_PROMPT
+from coevo_jax.tasks import chat
 from tests import tiny
 from tests.searches import PHOTO, sample
 
@@ -81,7 +81,7 @@ def compare(reference, port, tokenizer, image):
     read, said = tokens.detach().requires_grad_(), []
     for name, answer in zip(("dog", "cat"), goal.answers, strict=True):
         answer = torch.tensor(answer[answer >= 0].tolist())
-        inputs = as_inputs(reference.processor, Image.fromarray(image), PRESENCE_PROMPT.format(name))
+        inputs = as_inputs(reference.processor, Image.fromarray(image), chat.prompts(name, "")["presence_source"])
         assert torch.allclose(inputs.pixel_values[0], reference.normalised(torch.cat(batches)), atol=1e-6)
         its = reference.model(
             input_ids=torch.cat([inputs.input_ids[0], answer[:-1]])[None],

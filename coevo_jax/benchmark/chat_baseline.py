@@ -19,7 +19,7 @@ from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.models.auto.chat import as_inputs
 from coevo_jax.models.checkpoints import resolve
 from coevo_jax.models.reference import load_reference
-from coevo_jax.tasks.chat import CAPTION_PROMPT, LIST_PROMPT, PRESENCE_PROMPT
+from coevo_jax.tasks.chat import DESCRIPTIONS, prompts
 
 _DESCRIPTION = 32  # Tokens. Our step always computes 128.
 
@@ -27,16 +27,15 @@ _DESCRIPTION = 32  # Tokens. Our step always computes 128.
 class ChatBaseline:
     """It either keeps the tower's activations for the backward pass, or computes them again tile by tile."""
 
-    def __init__(self, source: str, revision: str, longest_edge: int | None, platform: str, precision: str) -> None:
+    def __init__(self, source: str, revision: str, settings: dict[str, Any], platform: str, precision: str) -> None:
         self.device, found = torch_device(platform), resolve(source, revision)
         reference: Any = load_reference(found.family, found.folder)
-        if longest_edge:
+        if longest_edge := settings["longest_edge"]:
             reference.set_longest_edge(longest_edge)
         self.model = reference.model.to(self.device, getattr(torch, precision))
-        lengths = dict.fromkeys((CAPTION_PROMPT, LIST_PROMPT), _DESCRIPTION)
-        lengths |= {PRESENCE_PROMPT.format(name): 1 for name in (SAMPLE.source, SAMPLE.target)}
         self.exchanges = []
-        for prompt, length in lengths.items():
+        for key, prompt in prompts(SAMPLE.source, SAMPLE.target).items():
+            length = _DESCRIPTION if key in DESCRIPTIONS else 1
             inputs = as_inputs(reference.processor, Image.fromarray(photograph()), prompt).to(self.device)
             answer = inputs.input_ids[0, -1].repeat(length)  # Which words it has does not change the time.
             self.exchanges.append((torch.cat([inputs.input_ids[0], answer[:-1]]), answer))

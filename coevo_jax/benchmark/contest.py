@@ -24,10 +24,8 @@ def time_ours(weights: Path, settings: Settings, devices: int, repeats: int) -> 
         return _figures(timer, [], repeats)
 
 
-def time_all(
-    checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, peer: str
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The figures on one device: ours by local passes, ours by whole ones, and the baseline's.
+def time_all(checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, peer: str) -> dict[str, Any]:
+    """The figures of generations on one device, as in `_side_by_side`.
 
     On a CPU the three take turns, since a shared machine's speed drifts. JAX holds a GPU's memory, so there each ends
     before the next starts.
@@ -51,14 +49,44 @@ def time_all(
         theirs: dict[str, Any] = {"skipped": "--peer none"}
         if peer != "none":
             theirs = _time_baseline(checkpoint, settings, conditions, repeats, peer == "best", our_turn)
-        local, exact = ours or [_figures(timer, times, repeats) for timer, times in waiting.items()]
-    return local, exact, theirs
+        ours = ours or [_figures(timer, times, repeats) for timer, times in waiting.items()]
+    return _side_by_side(ours, theirs, "seconds_per_generation")
 
 
-def _timer(weights: Path, settings: Settings, devices: int) -> Child:
+def time_steps(checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, peer: str) -> dict[str, Any]:
+    """The same for steps of `joint` on a model that takes tiles. Each side ends before the next: they are large."""
+    ours = []
+    for mode in ("box", "all"):
+        with _timer(weights, dataclasses.replace(settings, recompute=mode), 1, "StepTimer") as timer:
+            ours.append(timer.call("steps", {"repeats": repeats}))
+            conditions = timer.call("conditions", {})
+    theirs: dict[str, Any] = {"skipped": "--peer none"}
+    if peer != "none":
+        inform("Timing PyTorch")
+        try:
+            with _baseline("chat_baseline:ChatBaseline", checkpoint, settings, conditions) as baseline:
+                theirs = baseline.call("steps", {"repeats": repeats})
+        except (InputError, ChildError) as error:  # Our own figures are still worth having.
+            theirs = {"skipped": str(error)}
+    return _side_by_side(ours, theirs, "seconds_per_step")
+
+
+def _side_by_side(ours: list[dict[str, Any]], theirs: dict[str, Any], key: str) -> dict[str, Any]:
+    """Ours by local passes, with those by whole ones as `exact`. Both have the baseline's as `peer`."""
+    for figures in ours:
+        figures |= {"peer": theirs, "speedup": theirs[key] / figures[key] if key in theirs else None}
+    return ours[0] | {"exact": ours[1]}
+
+
+def _baseline(target: str, checkpoint: Checkpoint, settings: Settings, conditions: dict[str, str]) -> Child:
+    arguments = {"source": checkpoint.source, "revision": checkpoint.revision, "settings": dataclasses.asdict(settings)}
+    return Child(f"{__package__}.{target}", arguments | conditions, title="PyTorch", environment=compute_environment())
+
+
+def _timer(weights: Path, settings: Settings, devices: int, kind: str = "Timer") -> Child:
     inform(f"Timing JAX: --recompute {settings.recompute}, population {settings.population}, devices {devices}")
     arguments = {"weights": str(weights), "settings": dataclasses.asdict(settings), "count": devices}
-    return Child("coevo_jax.benchmark.ours:Timer", arguments, title="JAX", environment=compute_environment())
+    return Child(f"{__package__}.ours:{kind}", arguments, title="JAX", environment=compute_environment())
 
 
 def _figures(timer: Child, times: list[float], repeats: int) -> dict[str, Any]:
@@ -75,15 +103,11 @@ def _time_baseline(
     our_turn: Callable[[], None],
 ) -> dict[str, Any]:
     """Try each way to run the gradient and the selection in PyTorch, then time generations with the best of each."""
-    source = {"source": checkpoint.source, "revision": checkpoint.revision}
-    arguments = source | conditions | {"settings": dataclasses.asdict(settings)}
     on_cpu = conditions["platform"] == "cpu"
     modes = [] if not compiling else ["default"] if on_cpu else ["default", "max-autotune"]
     probes: list[dict[str, Any]] = []
     try:
-        with Child(
-            "coevo_jax.benchmark.baseline:Baseline", arguments, title="PyTorch", environment=compute_environment()
-        ) as baseline:
+        with _baseline("baseline:Baseline", checkpoint, settings, conditions) as baseline:
             for phase in _PHASES:
                 eager = _probes(baseline, phase, settings.population, on_cpu)
                 probes += eager + _compiled_probes(baseline, eager, modes, on_cpu)

@@ -11,7 +11,7 @@ from jaxtyping import Int, UInt8
 
 from coevo_jax import defences
 from coevo_jax.engine.stand_ins import STAND_INS, Size
-from coevo_jax.models.preprocessing import Preprocessor, Region, straight_through
+from coevo_jax.models.preprocessing import Preprocessor, Region, saved_levels, straight_through, to_byte
 from coevo_jax.search import pytree, static
 from coevo_jax.support import own_code
 
@@ -88,9 +88,8 @@ class Defended:
         )
 
     def __call__(self, delta: Array, key: Array) -> Any:
-        clean, change = jnp.asarray(self.canvas, delta.dtype), 255 * jnp.roll(delta, self.corner, axis=(0, 1))
-        saved = clean + (jnp.round(change) if self.in_range else jnp.floor(change))
-        levels = straight_through(saved.clip(0, 255), change)
+        clean = jnp.asarray(self.canvas, delta.dtype)
+        levels = to_byte(clean + saved_levels(jnp.roll(delta, self.corner, axis=(0, 1)), self.in_range))
         inner_key, *keys = jax.random.split(key, 1 + len(self.stages))
         for stage, its_key in zip(self.stages, keys, strict=True):
             levels = stage(levels, self.extent, its_key)

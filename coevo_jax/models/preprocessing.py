@@ -1,7 +1,6 @@
 """The view that a model has of a changed image: a differentiable map from the change to the model's input."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -90,9 +89,9 @@ class Stretch:
 
     def __call__(self, delta: Array, key: Array) -> Float[Array, "size size 3"]:
         if self.unrounded is not None:
-            levels = _through(jnp.round if self.in_range else jnp.floor, delta * 255)
-            across = _through(to_byte, self.unrounded.across + self.columns(levels, 1)) - to_byte(self.unrounded.across)
-            return _through(to_byte, self.unrounded.down + self.rows(across, 0)) / 255
+            levels = saved_levels(delta, self.in_range)
+            across = to_byte(self.unrounded.across + self.columns(levels, 1)) - to_byte(self.unrounded.across)
+            return to_byte(self.unrounded.down + self.rows(across, 0)) / 255
         pixels = jnp.asarray(self.clean, jnp.float32) / 255 + self.rows(self.columns(delta, 1), 0)
         if not self.in_range:
             return pixels
@@ -100,18 +99,19 @@ class Stretch:
         return jnp.where(pixels < 0, 0, jnp.where(pixels > 1, 1, pixels))
 
 
-def to_byte(levels: ArrayLike) -> Array:
-    """Grey levels as Pillow rounds them."""
-    return jnp.floor(levels + 0.5).clip(0, 255)
+def saved_levels(delta: Array, in_range: bool) -> Array:
+    """A change in whole grey levels, as it is saved. The gradient passes unchanged."""
+    return straight_through((jnp.round if in_range else jnp.floor)(delta * 255), delta * 255)
+
+
+def to_byte(levels: Any) -> Array:
+    """Grey levels as Pillow rounds them. The gradient passes unchanged."""
+    return straight_through(jnp.floor(levels + 0.5).clip(0, 255), levels)
 
 
 def straight_through(value: Array, x: Array) -> Array:
     """`value`, with the gradient of `x`."""
     return jax.lax.stop_gradient(value) + (x - jax.lax.stop_gradient(x))
-
-
-def _through(rounding: Callable[[Array], Array], x: Array) -> Array:
-    return straight_through(rounding(x), x)
 
 
 def _unrounded(image: np.ndarray, top: int, bottom: int, below: tuple[int, int], size: int) -> Unrounded:

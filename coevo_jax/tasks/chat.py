@@ -9,9 +9,20 @@ from coevo_jax.tasks import Subject, Task
 from coevo_jax.tasks.answers import Answer
 from coevo_jax.tasks.paper import CAPTION, describe_text
 
-CAPTION_PROMPT = "Describe the image in one short sentence."
-LIST_PROMPT = "List the objects in the image."
-PRESENCE_PROMPT = "Is there a {} in the image? Answer yes or no."
+MOST_TOKENS, _TOKENS_FOR_YES_OR_NO = 128, 8
+DESCRIPTIONS = {"ic": "Describe the image in one short sentence.", "list": "List the objects in the image."}
+_PRESENCE = "Is there a {} in the image? Answer yes or no."
+
+
+def prompts(source: str, target: str) -> dict[str, str]:
+    """The questions by their keys, the descriptions first. An empty name is not asked about."""
+    names = {"presence_source": source, "presence_target": target}
+    return DESCRIPTIONS | {key: _PRESENCE.format(name) for key, name in names.items() if name}
+
+
+def most_tokens(key: str) -> int:
+    """Where the answer to a question is cut off."""
+    return MOST_TOKENS if key in DESCRIPTIONS else _TOKENS_FOR_YES_OR_NO
 
 
 def _first_word(answer: Answer) -> str:

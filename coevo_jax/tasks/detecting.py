@@ -6,6 +6,8 @@ from coevo_jax.tasks.answers import KEPT, Answer, Answers, Detection, Question
 from coevo_jax.tasks.boxes import iou
 from coevo_jax.tasks.paper import MIN_REGION_IOU
 
+OWL_QUERY = "a photo of a {}"  # How the OWL detectors are told a name.
+
 
 def detector_answers(
     question: Question,

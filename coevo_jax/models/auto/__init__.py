@@ -6,8 +6,6 @@ from coevo_jax.models.family import Family
 from coevo_jax.tasks.chat import CHAT_TASKS
 from coevo_jax.tasks.paper import DETECTION, LOCALISATION, REGION
 
-MOST_TOKENS, TOKENS_FOR_YES_OR_NO = 128, 8  # Where a chat model's answers are cut off.
-
 
 def _may_see(config: dict[str, Any]) -> bool:
     """Only transformers can tell for sure, and it is slow to import. This spares the download of a plain text model."""

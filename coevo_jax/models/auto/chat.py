@@ -8,10 +8,9 @@ import torch
 from PIL import Image
 
 from coevo_jax.errors import InputError
-from coevo_jax.models.auto import MOST_TOKENS, TOKENS_FOR_YES_OR_NO
 from coevo_jax.models.pretrained import read_config
 from coevo_jax.tasks.answers import Answer, Answers, Question
-from coevo_jax.tasks.chat import CAPTION_PROMPT, LIST_PROMPT, PRESENCE_PROMPT
+from coevo_jax.tasks.chat import most_tokens, prompts
 
 
 def as_turn(image: Image.Image, prompt: str) -> dict[str, Any]:
@@ -39,19 +38,15 @@ class ChatJudge:
 
     def answer(self, pixels: np.ndarray, question: Question) -> Answers:
         """The three chat tasks."""
-        image, names = Image.fromarray(pixels), {"target": question.target, "source": question.source}
+        image, names = Image.fromarray(pixels), (question.source, question.target)
         for token in self._processor.tokenizer.get_added_vocab():
-            if not token.isalnum() and token.strip() and any(token in name for name in names.values()):
+            if not token.isalnum() and token.strip() and any(token in name for name in names):
                 raise InputError(f"the model would read {token!r} in a name as a special token")
-        presence = {
-            f"presence_{role}": self._ask(image, PRESENCE_PROMPT.format(name), TOKENS_FOR_YES_OR_NO)
-            for role, name in names.items()
-        }
-        described = {"ic": self._ask(image, CAPTION_PROMPT), "list": self._ask(image, LIST_PROMPT)}
-        return Answers.model_validate(described | presence)
+        asked = prompts(*names).items()
+        return Answers.model_validate({key: self._ask(image, prompt, most_tokens(key)) for key, prompt in asked})
 
     @torch.no_grad()
-    def _ask(self, image: Image.Image, prompt: str, most: int = MOST_TOKENS) -> Answer:
+    def _ask(self, image: Image.Image, prompt: str, most: int) -> Answer:
         inputs = as_inputs(self._processor, image, prompt).to(self._model.device)
         greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
         (ids,) = self._model.generate(**inputs, **greedy, **self._ends, max_new_tokens=most)

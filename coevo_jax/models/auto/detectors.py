@@ -10,7 +10,7 @@ from PIL import Image
 
 from coevo_jax.errors import InputError
 from coevo_jax.tasks.answers import Answers, Detection, Question
-from coevo_jax.tasks.detecting import detector_answers
+from coevo_jax.tasks.detecting import OWL_QUERY, detector_answers
 from coevo_jax.tasks.names import mentions
 from coevo_jax.tasks.vocabulary import COCO_NAMES
 
@@ -57,7 +57,7 @@ class ZeroShotJudge:
 
     @torch.no_grad()
     def _detect(self, pixels: np.ndarray, question: Question, names: Sequence[str]) -> list[Detection]:
-        text = [[name.replace(".", " ") if self._one_prompt else f"a photo of a {name}" for name in names]]
+        text = [[name.replace(".", " ") if self._one_prompt else OWL_QUERY.format(name) for name in names]]
         inputs = self._processor(images=Image.fromarray(pixels), text=text, padding=True, return_tensors="pt")
         config, length = self._model.config, inputs.input_ids.shape[-1]
         room = config.max_text_len if self._one_prompt else config.text_config.max_position_embeddings

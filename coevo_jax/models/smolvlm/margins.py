@@ -1,5 +1,6 @@
 """How near a chat model is to answers that pass the rules, measured along its own answers. See docs/smolvlm.md."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -10,13 +11,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt8
 
 from coevo_jax.errors import InputError
-from coevo_jax.models.auto import MOST_TOKENS
 from coevo_jax.models.goal import FAR, View
 from coevo_jax.models.preprocessing import straight_through
 from coevo_jax.models.scene import Scene
 from coevo_jax.models.smolvlm.prompts import NO_TOKEN, Packed, Prompts
-from coevo_jax.models.smolvlm.reading import DESCRIPTIONS, Reader, Reading, Subject, limits, places
+from coevo_jax.models.smolvlm.reading import Reader, Reading, Subject, limits, places
 from coevo_jax.search import pytree, static
+from coevo_jax.tasks import chat
+from coevo_jax.tasks.chat import DESCRIPTIONS, MOST_TOKENS
 
 _TIE = 5e-4  # In logits. If a token wins by less, the judge's rounding may pick another, and so say something else.
 _PASSED = 0.05  # The least margin of a task that passes its rule.
@@ -36,8 +38,8 @@ class Conversations:
     @classmethod
     def for_success(cls, scene: Scene) -> Self:
         """The judge's questions."""
-        subject = _subject(scene)
-        return cls(_prompts(scene, list(subject.prompts.values())), subject.as_array(), Reader(scene.tokenizer))
+        subject = Subject(scene.sample.source, scene.sample.target, scene.sample.goal)
+        return cls(_prompts(scene), subject.as_array(), Reader(scene.tokenizer))
 
     @classmethod
     def for_task(cls, scene: Scene, task: str) -> Self:
@@ -51,7 +53,7 @@ class Conversations:
         wanted = [[*scene.tokenizer.text(f" {text}"), *end][:MOST_TOKENS] for text in texts.values()]
         length = max(_SHORTEST, 1 << (max(map(len, wanted)) - 1).bit_length())
         answers = np.array([ids + [NO_TOKEN] * (length - len(ids)) for ids in wanted], np.int32)
-        return cls(_prompts(scene, [_subject(scene).prompts[key] for key in texts]), answers=answers)
+        return cls(_prompts(scene, texts), answers=answers)
 
     def refined(self, clean: View) -> Self:
         """The wanted answers need nothing more."""
@@ -133,13 +135,11 @@ def _best(logits: ArrayLike) -> Array:
     return straight_through(jnp.max(logits, axis=-1), jax.nn.logsumexp(logits, axis=-1))
 
 
-def _subject(scene: Scene) -> Subject:
-    return Subject(scene.sample.source, scene.sample.target, scene.sample.goal)
-
-
-def _prompts(scene: Scene, questions: list[str]) -> Prompts:
+def _prompts(scene: Scene, keys: Iterable[str] = ()) -> Prompts:
+    """The questions with these keys, or all."""
+    asked = chat.prompts(scene.sample.source, scene.sample.target)
     rows, columns = np.floor_divide(scene.grids[0].shape, scene.grids[-1].shape).tolist()
-    prompts = Prompts.of(scene.tokenizer, (rows, columns), questions)
+    prompts = Prompts.of(scene.tokenizer, (rows, columns), [asked[key] for key in keys or asked])
     if np.max(prompts.last.positions) + MOST_TOKENS > scene.tokenizer.positions:
         raise InputError(
             f"the image's {scene.tokens} tokens leave no room for an answer in the language model's "

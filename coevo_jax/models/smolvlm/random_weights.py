@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from coevo_jax.models.random_weights import BYTES, CheckpointParts, random_tensors
-from coevo_jax.tasks.chat import CAPTION_PROMPT, LIST_PROMPT, PRESENCE_PROMPT
+from coevo_jax.tasks.chat import prompts
 
 _END = "<end_of_utterance>"
 _TEMPLATE = (
@@ -16,7 +16,7 @@ _TEMPLATE = (
     + "\nAssistant:"
 )
 # Each of these words is one token, so that the prompts are as long as the real ones.
-_WORDS = f"User Assistant {CAPTION_PROMPT} {LIST_PROMPT} {PRESENCE_PROMPT} Yes No cat dog"
+_WORDS = " ".join(["User Assistant", *prompts("{}", "").values(), "Yes No cat dog"])
 
 
 class Tower(NamedTuple):

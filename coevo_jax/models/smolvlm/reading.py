@@ -10,17 +10,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int
 
-from coevo_jax.models.auto import MOST_TOKENS, TOKENS_FOR_YES_OR_NO
 from coevo_jax.models.smolvlm.prompts import NO_TOKEN
 from coevo_jax.models.tokens import NameTokenizer
 from coevo_jax.search import pytree
 from coevo_jax.tasks.answers import Answer, Answers
-from coevo_jax.tasks.chat import CAPTION_PROMPT, CHAT_TASKS, LIST_PROMPT, PRESENCE_PROMPT
+from coevo_jax.tasks.chat import CHAT_TASKS, DESCRIPTIONS, MOST_TOKENS, most_tokens, prompts
 from coevo_jax.tasks.names import mentions
 
 Spelling = tuple[int, ...]
 
-DESCRIPTIONS = ("ic", "list")
 _YES_OR_NO = {"presence_source": "no", "presence_target": "yes"}
 _CHOICES = 48  # The most tokens that are wanted, or banned, at one place.
 _SUBJECT_BYTES = 2048
@@ -46,17 +44,10 @@ class Subject:
         """The reverse."""
         return cls(*json.loads(np.asarray(array).tobytes()))
 
-    @property
-    def prompts(self) -> dict[str, str]:
-        """The judge's questions by their keys, the descriptions first."""
-        names = {"presence_source": self.source, "presence_target": self.target}
-        presence = {key: PRESENCE_PROMPT.format(name) for key, name in names.items() if name}
-        return {"ic": CAPTION_PROMPT, "list": LIST_PROMPT} | presence
-
 
 def limits(count: int) -> np.ndarray:
     """The most tokens in the answer to each of so many `prompts`."""
-    return np.where(np.arange(count) < len(DESCRIPTIONS), MOST_TOKENS, TOKENS_FOR_YES_OR_NO)
+    return np.array([most_tokens(key) for key in (*DESCRIPTIONS, *_YES_OR_NO)[:count]])
 
 
 def places(count: int) -> tuple[np.ndarray, ...]:
@@ -113,7 +104,7 @@ class Reader:
 
     def may_pass(self, subject: ArrayLike, ids: ArrayLike, row: ArrayLike) -> np.bool_:
         """Whether all tasks may yet succeed, while the description `row` is unfinished and later ones are not begun."""
-        if not (left := DESCRIPTIONS[np.asarray(row).item() :]):  # Under `vmap` it is asked about every token.
+        if not (left := list(DESCRIPTIONS)[np.asarray(row).item() :]):  # Under `vmap` it is asked about every token.
             return np.True_
         (about, answers), (key, *later) = self._unpacked(subject, ids), left
         finished = (passed for its, passed in self._passed(about, answers).items() if its not in (key, *later))
@@ -121,8 +112,9 @@ class Reader:
         return np.bool_(all(finished) and not named)
 
     def _unpacked(self, subject: ArrayLike, ids: ArrayLike) -> tuple[Subject, dict[str, list[int]]]:
-        about, rows = Subject.of(subject), np.asarray(ids)
-        return about, {key: row[row != NO_TOKEN].tolist() for key, row in zip(about.prompts, rows, strict=True)}
+        about = Subject.of(subject)
+        rows = zip(prompts(about.source, about.target), np.asarray(ids), strict=True)
+        return about, {key: row[row != NO_TOKEN].tolist() for key, row in rows}
 
     def _passed(self, about: Subject, answers: dict[str, list[int]]) -> dict[str, bool]:
         """For each question, whether its task succeeds under the very rule that scores the judge's answers."""

@@ -17,7 +17,7 @@ from coevo_jax.models.pretrained import image_settings_file, read_config
 from coevo_jax.models.smolvlm import FAMILY
 from coevo_jax.models.smolvlm.template import IMAGE, QUESTION, conversation
 from coevo_jax.support.tensors import reading
-from coevo_jax.tasks.chat import CAPTION_PROMPT
+from coevo_jax.tasks.chat import DESCRIPTIONS
 
 _ACTIVATIONS = ("gelu", "quick_gelu", "gelu_pytorch_tanh", "silu")
 
@@ -103,9 +103,9 @@ class Idefics3Reference(reference.Reference):
             "tokens_a_tile": self.model.model.image_seq_len,
             "image_id": self.model.config.image_token_id,
         }
-        theirs = as_inputs(self.processor, image, CAPTION_PROMPT).input_ids[0].tolist()
+        theirs = as_inputs(self.processor, image, DESCRIPTIONS["ic"]).input_ids[0].tolist()
         _, rows, columns = self.image_processor.get_number_of_image_patches(image.height, image.width)
-        ours = conversation(template, (rows, columns), CAPTION_PROMPT)
+        ours = conversation(template, (rows, columns), DESCRIPTIONS["ic"])
         for framed in (False, True):
             if self.tokenizer(ours, add_special_tokens=framed).input_ids == theirs and text.find(IMAGE) < text.find(
                 QUESTION

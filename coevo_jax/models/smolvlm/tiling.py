@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
-from coevo_jax.models.preprocessing import Region, straight_through, to_byte
+from coevo_jax.models.preprocessing import Region, saved_levels, to_byte
 from coevo_jax.models.resizing import LANCZOS, Banded, resize_matrix
 from coevo_jax.search import pytree, static
 from coevo_jax.settings import MAX_EDGE
@@ -145,9 +145,7 @@ class TileView:
         return cls(clean, tuple(passes), np.flatnonzero(changing).astype(np.int32), others, rounded, in_range)
 
     def __call__(self, delta: Array, key: Array) -> Tiles:
-        change, changes = 255 * delta, []
-        if self.rounded:
-            change = straight_through((jnp.round if self.in_range else jnp.floor)(change), change)
+        change, changes = saved_levels(delta, self.in_range) if self.rounded else 255 * delta, []
         for across, down in zip(self.passes[::2], self.passes[1::2], strict=True):
             changes.append(change := down(across(change, self._to_bytes), self._to_bytes))
         clean = jnp.asarray(self.clean, jnp.float32)
@@ -156,7 +154,7 @@ class TileView:
 
     def _to_bytes(self, levels: Array) -> Array:
         if self.rounded:
-            return straight_through(to_byte(levels), levels)
+            return to_byte(levels)
         # Only the filter's overshoot is cut off. Flat white or black is within rounding, and keeps its gradient.
         return (
             jnp.where((levels < -0.5) | (levels > 255.5), levels.clip(-0.5, 255.5), levels) if self.in_range else levels
