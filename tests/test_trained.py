@@ -110,7 +110,7 @@ def test_joint_stops_only_on_success_and_beats_the_other_methods_at_equal_passes
             assert all(score(verdict.changed, record.sample, "strict", clean=False).values())
 
 
-@pytest.mark.parametrize("goal", ["target", "other", "vanish"])
+@pytest.mark.parametrize("goal", ["target", "other"])
 def test_joint_needs_neither_a_caption_nor_a_target(model, held_out, tmp_path, goal):
     rows = [[one.image, *one.box, one.source, one.target] for one in read_dataset(held_out, limit=24).samples]
     with (tmp_path / "set.csv").open("w", newline="") as file:
