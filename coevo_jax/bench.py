@@ -104,16 +104,9 @@ def measure(given: Arguments) -> dict[str, Any]:
         except (InputError, ChildError) as error:  # A sweep is meant to go as far as the hardware does.
             left_out.append(f"population {population} on {count} devices: {error}")
             inform(f"Left out: {left_out[-1]}")
-    return (
-        model
-        | ours
-        | {
-            "exact": model | ours["exact"],
-            "sweep": [timed[point] for point in sweep if point in timed] if given.populations or given.devices else [],
-            "left_out": left_out,
-            "versions": versions(),
-        }
-    )
+    points = [timed[point] for point in sweep if point in timed] if given.populations or given.devices else []
+    rest = {"exact": model | ours["exact"], "sweep": points, "left_out": left_out, "versions": versions()}
+    return model | ours | rest
 
 
 def _check(given: Arguments) -> None:
