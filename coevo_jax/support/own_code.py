@@ -32,7 +32,7 @@ def load(name: str) -> Any:
         )
     importlib.invalidate_caches()
     imported = importlib.import_module(module)
-    if _IMPORTED.setdefault(module, now := digest(name)) != now and not is_child():
+    if not is_child() and _IMPORTED.setdefault(module, now := digest(name)) != now:
         importlib.reload(imported)
         _IMPORTED[module] = now
     return pkgutil.resolve_name(name)
