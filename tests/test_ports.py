@@ -91,7 +91,7 @@ def test_untied_word_tables_reach_the_judge_and_the_port(tmp_path, layout, decla
     if declared:  # Greedy decoding reads the tables by itself.
         port, pixels = ports.load(tmp_path / "converted", "float32", language=True)[0], np.full((96, 96, 3), 128, "B")
         prompt = np.array([0, 70, 2])
-        said = port._generate(pixels, prompt, np.array([2, 0, 2, 2, 2]), 261)
+        said = port._generate(pixels, prompt, np.array([2, 0, 2, 2, 2]), 261, True)
         batch = torch.from_numpy(pixels / np.float32(255)).permute(2, 0, 1)[None]
         logits = loaded.reference.logits(batch, prompt.tolist(), said.tolist())
         assert said[2:].tolist() == logits[1:-1, :261].argmax(1).tolist()
