@@ -125,9 +125,28 @@ def test_without_a_target_the_answers_follow_the_nearest_wrong_name(loaded, goal
     one = scene(loaded, f"cat{BOX}lamp{away}", target="", goal=goal)
     near = dataclasses.replace(one, text_vector=lambda name: np.array([1.0, name not in ("cat", "dog")]))
     dialogue = Dialogue.for_success(near)
-    caption, detected, region, located = (wanted_text(loaded, dialogue, row) for row in range(len(dialogue.answers)))
+    caption, detected, region, located = (wanted_text(loaded, dialogue, row) for row in (0, 1, -2, -1))
     assert (caption, detected) == ("a photo of a dog</s>", f"{detections}lamp{away}</s>")
     assert (region[:3], located[:3]) == ("dog", "cat")
+
+
+def test_an_object_also_vanishes_if_a_wrong_name_gets_less_than_half_of_its_box(loaded):
+    alone, one = (
+        scene(loaded, f"cat{BOX}{others}", "A cat.", f"</s><s>owl{BOX}</s>", target="", goal="vanish")
+        for others in ("", f"vase{locations(1, 2, 30, 40)}")
+    )
+    assert wanted_text(loaded, Dialogue.for_success(alone), 1).startswith("owl")
+    dialogue, region = Dialogue.for_success(one), prompts.region_bins(one.question)
+    assert wanted_text(loaded, dialogue, 1).startswith("vase")
+    place = len(loaded[1].text("owl"))
+    left = dialogue.lowest[2, place] - dialogue.location
+    assert 0.4 < iou((left, *region[1:]), region) < 0.5
+
+    def fitness_if_wrong(*rows):
+        return fitness_of(scripted(loaded, dialogue, [(row, 0, "x", 30) for row in rows]), dialogue)
+
+    assert fitness_if_wrong(1, 2) < 0 < min(fitness_if_wrong(1), fitness_if_wrong(2))
+    assert fitness_if_wrong(3) < 0
 
 
 def test_without_a_target_the_models_runner_up_for_the_region_comes_first(loaded):

@@ -4,6 +4,7 @@ The judge forces one `<s>`, after which the model may say one or two more. How m
 image, and no rule reads them. So each answer is followed after all three of these *openings*.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from coevo_jax.models.florence2.prompts import BINS, MOST_STARTS
 from coevo_jax.models.florence2.wanted import Script, Token
 from coevo_jax.models.goal import FAR, View
 from coevo_jax.models.scene import Scene
-from coevo_jax.search import pytree
+from coevo_jax.search import pytree, static
 from coevo_jax.tasks import role
 from coevo_jax.tasks.paper import MIN_IOU
 
@@ -37,6 +38,7 @@ class Dialogue:
         answers: The ids that are fed back. Any from `lowest` to `highest` would do as well.
         start, end, location: The ids of `<s>`, `</s>` and `<loc_0>`.
         words: The number of ids that the model can say.
+        ways: How many answers after the caption are wanted detections, of which any one will do.
     """
 
     prompts: Int[np.ndarray, "prompts asked"]
@@ -49,6 +51,7 @@ class Dialogue:
     end: int
     location: int
     words: int
+    ways: int = static(default=1)
 
     @classmethod
     def for_task(cls, scene: Scene, task: str) -> Self:
@@ -72,15 +75,17 @@ class Dialogue:
         script, source, target = Script(scene), scene.sample.source, scene.sample.target
         labelled = role(scene.sample.target_caption or "", scene.sample) == "target"
         caption = scene.caption if labelled else script.renamed_caption(must_name=goal == "target")
-        answers = {
-            "ic": [*script.caption(caption), script.end],
-            "od": [*(script.bystanders(_NEAR) if goal == "vanish" else script.detections(_NEAR, BINS)), script.end],
-            "rc": [*script.target(), script.box(BINS)[0]],  # Any location ends the name.
-        }
+        ways = script.vanished(_NEAR) if goal == "vanish" else [script.detections(_NEAR, BINS)]
+        answers = [
+            ("ic", [*script.caption(caption), script.end]),
+            *(("od", [*detections, script.end]) for detections in ways),
+            ("rc", [*script.target(), script.box(BINS)[0]]),  # Any location ends the name.
+        ]
         if goal == "target":
-            answers["ol"] = [*script.target(), *script.box(_NEAR)]
-        exchanges = [(script.prompt(task, target), answer) for task, answer in answers.items()]
-        return cls._of(script, [*exchanges, (script.prompt("ol", source), script.source() + script.box(_OFF))])
+            answers.append(("ol", [*script.target(), *script.box(_NEAR)]))
+        exchanges = [(script.prompt(task, target), answer) for task, answer in answers]
+        exchanges.append((script.prompt("ol", source), script.source() + script.box(_OFF)))
+        return dataclasses.replace(cls._of(script, exchanges), ways=len(ways))
 
     @classmethod
     def _of(cls, script: Script, exchanges: Sequence[tuple[list[int], list[Token]]]) -> Self:
@@ -119,7 +124,7 @@ class Dialogue:
         whole = self._opened(scores) + chosen.sum(axis=-1, where=self.counted)
         return -jax.nn.logsumexp(whole, axis=0).sum() / self.counted.sum()
 
-    def margins(self, view: View, box_weight: float) -> list[Float[Array, "1 cases"]]:
+    def margins(self, view: View, box_weight: float) -> list[Float[Array, "#ways cases"]]:
         """For `for_success`: by how much each wanted token wins, and one margin for the source's query.
 
         That query must get no answer, or the source's name and a box with an edge that is far off.
@@ -141,11 +146,11 @@ class Dialogue:
         wins = jnp.where(self.counted, _wins(paths, wanted), FAR)
         # A beam search ranks by the mean log-probability, so doubt anywhere in an answer favours a longer one.
         answers = wins[:-1] - jax.nn.softplus(-wins[:-1]).sum(axis=1, keepdims=True)
-        answers -= _SILENCE * (self.counted[:-1].sum(axis=1, keepdims=True) == 1)  # No detections at all.
         off = _wins(paths[:, -1], locations & ~allowed[-1]).max(where=edges, initial=-FAR)
         elsewhere = jnp.minimum(wins[-1].min(), off)
         silent = _wins(paths[:, -1, 0], ids == self.end) - _SILENCE
-        return [*answers[:, None], jnp.maximum(elsewhere, silent).reshape(1, 1)]
+        caption, detections, others = jnp.split(answers, [1, 1 + self.ways])
+        return [caption, detections, *others[:, None], jnp.maximum(elsewhere, silent).reshape(1, 1)]
 
     def _opened(self, scores: Array) -> Float[Array, "openings prompts"]:
         """The log-probability of each opening's `<s>` tokens. The first is forced."""

@@ -1,6 +1,8 @@
 """Florence-2's prompts about a sample, and wanted answers that its judge is able to say, as token ids."""
 
 import dataclasses
+import functools
+import math
 import re
 from collections.abc import Sequence
 
@@ -11,6 +13,7 @@ from coevo_jax.models.florence2 import prompts
 from coevo_jax.models.florence2.prompts import BINS, MAX_LENGTH, MOST_STARTS
 from coevo_jax.models.scene import Scene
 from coevo_jax.tasks import role
+from coevo_jax.tasks.answers import Detection
 from coevo_jax.tasks.boxes import iou
 from coevo_jax.tasks.names import renamed
 from coevo_jax.tasks.paper import MIN_IOU, MIN_REGION_IOU
@@ -105,21 +108,35 @@ class Script:
         """What the model detects in the clean image, with the target in place of the object and without the source."""
         return self._with_others({self.scene.sample.target: self.target() + self.box(slack)}, others_slack, MIN_IOU)
 
-    def bystanders(self, slack: float) -> list[Token]:
-        """The same with nothing in the object's place, nor any box that `slack` could take there."""
-        return self._with_others({}, slack, MIN_REGION_IOU * (1 - 2 * slack) ** 2)
+    def vanished(self, slack: float) -> list[list[Token]]:
+        """The ways to miss the object: with no box for it, or with the target's on less than half of it.
+
+        An empty answer is not among them, since a model may never have learnt to give one. No other box is kept that
+        `slack` could take to the object.
+        """
+        left, _, right, _ = prompts.region_bins(self.scene.question)
+        shares = (0.75, 0.55)  # Of the way across: the left edge that is fed back, and the least that would do.
+        edge = [self.special("<loc_0>") + math.ceil(left + share * (right - left)) for share in shares]
+        part = [(edge[0], edge[1], self.special("<loc_0>") + BINS - 1), *self.box(BINS)[1:]]
+        ways, most_iou = ({}, {self.scene.sample.target: self.target() + part}), MIN_REGION_IOU * (1 - 2 * slack) ** 2
+        return [answer for entries in ways if (answer := self._with_others(entries, slack, most_iou))]
+
+    @functools.cached_property
+    def _detected(self) -> list[Detection]:
+        """What the model detects in the clean image. This costs a pass."""
+        return prompts.parse_boxes(self.scene.say(self.prompt("od", "")), BINS, BINS).detections
 
     def _with_others(self, entries: dict[str, list[Token]], slack: float, most_iou: float) -> list[Token]:
         """The model lists its labels in alphabetical order, each once with all of its boxes.
 
-        A box with which the answer could not be said is left out. This costs a pass.
+        A box with which the answer could not be said is left out.
         """
 
         def listed(entries: dict[str, list[Token]]) -> list[Token]:
             return [token for label in sorted(entries, key=str.lower) for token in entries[label]]
 
         sample, region = self.scene.sample, prompts.region_bins(self.scene.question)
-        for found in prompts.parse_boxes(self.scene.say(self.prompt("od", "")), BINS, BINS).detections:
+        for found in self._detected:
             entry = entries.get(found.label, self._words(found.label)) + self.box(slack, found.box)
             bystander = role(found.label, sample) == "other" and iou(found.box, region) < most_iou
             if bystander and self._can_say(listed(entries | {found.label: entry})):
