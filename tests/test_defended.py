@@ -57,7 +57,7 @@ def test_a_random_defence_spends_its_passes_on_all_draws(executor):
     one = executor(method="joint", passes=48, defence=f"{OWN}:noisy")
     changed, log = one.search(SAMPLE, PHOTO)
     assert (one.steps, log.passes) == (6, 3 * (2 * 6 + 1 + 1)) and log.attempts[0].passes == log.passes
-    assert log.fitness > log.clean_fitness + 1
+    assert log.margin > log.fitness > log.clean_fitness + 1
     assert not outside(change_of(changed, PHOTO), SAMPLE.box).any()
 
 
