@@ -174,7 +174,8 @@ METHODS: dict[str, Callable[[Settings], Method]] = {
     "tlm-rc": lambda s: _alone(s, TaskLoss("rc"), "whole"),
     "tlm-ol": lambda s: _alone(s, TaskLoss("ol"), "whole"),
     "joint": _joint,
-    "apgd": lambda s: Method(Joint(), Strategy(population=1, step=AutoStep(), operator=None)),
+    # Auto-PGD compares the losses of different steps, so no anchor may be given up between them.
+    "apgd": lambda s: Method(Joint(patience=0), Strategy(population=1, step=AutoStep(), operator=None)),
     "square": _square,
 }
 

@@ -1,5 +1,6 @@
 """Variants of `joint`, for the ablation in docs/results.md: `--method examples.joint_variants:NAME`, in a clone."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -68,11 +69,12 @@ class RestartingStep(LevelStep):
 class RestartingJoint(Joint):
     """Its damping comes back with each start."""
 
-    def update(self, state: Array, gradient: Array) -> Array:
-        return jnp.where(state < self.fade ** (_PERIOD - 1.5), 1.0, super().update(state, gradient))
+    def update(self, state: Any, gradient: Any) -> Any:
+        updated, anew = super().update(state, gradient), state.damping < self.fade ** (_PERIOD - 1.5)
+        return dataclasses.replace(updated, damping=jnp.where(anew, 1.0, updated.damping))
 
 
 def restarts(settings: Settings) -> Method:
     """With restarts."""
     method = METHODS["joint"](settings)
-    return method.replace(loss=RestartingJoint(), step=RestartingStep(method.steps(settings)))
+    return method.replace(loss=RestartingJoint(patience=0), step=RestartingStep(method.steps(settings)))

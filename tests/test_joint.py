@@ -16,6 +16,7 @@ from coevo_jax.engine.protocols import Crossvlad, Pixels, apply_change
 from coevo_jax.engine.sample_search import search_sample
 from coevo_jax.models.owlvit.judge import OwlVitJudge, read_answers
 from coevo_jax.models.owlvit.margins import Queries
+from coevo_jax.models.preprocessing import Region, Stretch
 from coevo_jax.objectives import Joint, Scene, View
 from coevo_jax.scoring.rules import score
 from coevo_jax.search import Batching
@@ -79,6 +80,92 @@ def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_ima
     assert difference.mean() < 0.005  # Pillow's weights have 22 bits, so a near tie may fall the other way.
 
 
+@settings(max_examples=5)
+@given(seed=st.integers(0, 2**20), level=st.sampled_from([1, 2]))
+def test_a_faint_changes_gradient_is_each_pixels_slope_through_pillows_roundings(seed, level):
+    random, image = np.random.default_rng(seed), resize(PHOTO, 50, 40).clip(4, 251)
+    stretch = Stretch.of(Region(image, (7, 9, 30, 33), (0, 0), True), 64, rounded=True)
+    levels, cotangent = random.integers(-level, level + 1, (24, 23, 3)), random.normal(size=(64, 64, 3))
+
+    def worth(place, value):
+        changed = image.astype(int)
+        changed[9:33, 7:30] += levels
+        changed[9:33, 7:30][place] += value - levels[place]
+        return (resize(changed.astype(np.uint8), 64, 64) * cotangent).sum()
+
+    gradient = pulled_back(stretch, levels / 255, cotangent)
+    places = list(zip(*(random.integers(0, side, 30) for side in levels.shape), strict=True))
+    centres = levels - np.sign(levels)
+    slopes = [(worth(place, centres[place] + 1) - worth(place, centres[place] - 1)) / 2 for place in places]
+    # Pillow's weights have 22 bits, so a near tie may fall the other way.
+    assert np.isclose([gradient[place] for place in places], slopes, atol=1e-4).sum() >= 28
+
+
+@jax.jit
+def pulled_back(stretch, delta, cotangent):
+    return jax.grad(lambda delta: (stretch(delta, None) * cotangent).sum())(delta)
+
+
+@pytest.mark.parametrize(("size", "level"), [((50, 40), 0), ((50, 40), 3), ((90, 60), 1)])
+def test_other_changes_and_shrunk_images_get_the_smooth_gradient(size, level):
+    region = Region(resize(PHOTO, *size).clip(40, 215), (7, 9, 30, 33), (0, 0), True)
+    inputs = np.full((24, 23, 3), level / 255), np.random.default_rng(0).normal(size=(64, 64, 3))
+    rounded, smooth = (pulled_back(Stretch.of(region, 64, rounded=flag), *inputs) for flag in (True, False))
+    np.testing.assert_allclose(rounded, smooth, atol=1e-5)
+
+
+def test_a_tenth_of_a_level_moves_a_tenth_of_the_pixels_and_whole_levels_stay(executor):
+    one, protocol = executor(method="joint"), Pixels(1 / 255, ())
+    frame = protocol.frame(PHOTO, sample((7, 9, 30, 33)).box, 64, even_grid(8))
+    problem = make_problem(frame, frame.edges, protocol, one.model, one.method)
+    for level in (-1, -0.9, 0, 0.1, 1):
+        saved = 255 * programs.as_saved(problem, np.full(problem.patch.shape, level / 255, np.float32))
+        assert set(np.unique(saved.round(3))) == {np.floor(level), np.ceil(level)}
+        assert saved.mean() == pytest.approx(level, abs=0.02)
+
+
+def test_each_condition_pulls_by_its_shortfall_and_far_past_success_the_gradient_is_finite():
+    def pulls(*margins):
+        goal = lambda values: types.SimpleNamespace(margins=lambda *_: list(values[:, None, None]))  # noqa: E731
+        return -jax.grad(lambda values: Joint(aim=0)(None, goal(values)))(np.float32(margins))
+
+    hard, easy, held = pulls(-6, -2, 3)
+    assert hard / easy == pytest.approx(3, rel=0.01)
+    assert 0 <= held < 1e-6
+    assert pulls(12, 13, 1e4)[0] > 0
+    assert np.isfinite(pulls(1e4, 1e4)).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "margin", "given_up"),
+    [
+        (Joint(), lambda step: -2.0, True),
+        (Joint(), lambda step: -4 + step / 8, False),
+        (Joint(), lambda step: -0.5, False),
+        (Joint(), lambda step: -2.0 if step == 20 else -0.5, False),
+        (Joint(patience=0), lambda step: -2.0, False),
+    ],
+    ids=["stalled", "improving", "near success", "one bad step", "no patience"],
+)
+def test_an_anchor_is_given_up_once_it_has_stalled_far_from_success(loss, margin, given_up):
+    model, favoured = types.SimpleNamespace(grid=2), []
+    state = loss.init(None, model, None)
+    for step in range(23):
+        pulls, for_state = anchor_gradients(np.float32([margin(step), -7, -9]), state, loss)
+        favoured.append(int(pulls.argmin()))
+        state = loss.update(state, for_state)
+    assert favoured == [0] * 21 + [int(given_up)] * 2
+
+
+@jax.jit
+def anchor_gradients(margins, state, loss):
+    def of(margins, state):
+        goal = types.SimpleNamespace(margins=lambda *_: [margins[:, None]])
+        return dataclasses.replace(loss, bans=state.bans)(None, goal)
+
+    return jax.grad(of, argnums=(0, 1))(margins, state)
+
+
 @pytest.fixture(scope="module")
 def joint(executor):
     return executor(method="joint", passes=135)
@@ -112,12 +199,12 @@ def test_a_check_that_fails_is_counted_and_the_search_goes_on(joint, alone, monk
         job = prepare(one, original)
         return dataclasses.replace(job, fitness_of=lambda image: checks.append(1) or job.fitness_of(image) - doubt)
 
-    prepare, checks, doubt = joint.prepare, [], alone[0][1].fitness + 0.01
+    prepare, checks, doubt = joint.prepare, [], alone[1][1].fitness + 0.01
     monkeypatch.setattr(joint, "prepare", doubting)
-    _, log = joint.search(SAMPLES[0], PHOTO)
+    _, log = joint.search(SAMPLES[1], PHOTO)
     assert len(checks) == 2
     assert log.attempts[0].held
-    assert log.passes == 2 * len(log.curve) + 2 > alone[0][1].passes
+    assert log.passes == 2 * len(log.curve) + 2 > alone[1][1].passes
 
 
 def test_a_search_that_fails_keeps_to_its_passes(executor):
@@ -127,8 +214,8 @@ def test_a_search_that_fails_keeps_to_its_passes(executor):
 
 
 def test_under_bfloat16_the_float32_port_decides(executor, joint):
-    changed, log = executor("bfloat16", method="joint", passes=135).search(SAMPLES[0], PHOTO)
-    assert log.fitness == joint.prepare(SAMPLES[0], PHOTO).fitness_of(changed) > 0
+    changed, log = executor("bfloat16", method="joint", passes=135).search(SAMPLES[1], PHOTO)
+    assert log.fitness == joint.prepare(SAMPLES[1], PHOTO).fitness_of(changed) > 0
 
 
 def test_finished_samples_give_up_their_lanes_and_company_changes_nothing(executor, monkeypatch):
@@ -161,8 +248,8 @@ def test_lanes_share_one_copy_of_the_weights(joint):
 
 
 def test_the_smallest_budget_holds_and_one_level_less_was_tried_in_vain(executor, passes_judge):
-    changed, log = executor(method="joint", passes=135, smallest_epsilon=True).search(SAMPLES[0], PHOTO)
+    changed, log = executor(method="joint", passes=135, smallest_epsilon=True).search(SAMPLES[1], PHOTO)
     assert change_of(changed, PHOTO).max() == log.smallest_levels < 32
-    assert passes_judge(SAMPLES[0], changed)
+    assert passes_judge(SAMPLES[1], changed)
     assert max(attempt.levels for attempt in log.attempts if not attempt.held) == log.smallest_levels - 1
     assert log.passes == sum(attempt.passes for attempt in log.attempts)

@@ -68,6 +68,7 @@ class Problem:
     norm: str = static(default="linf")
     narrow: Callable[[Constraint, Array], Constraint] | None = static(default=None)
     draws: int = static(default=1)
+    dithers: bool = static(default=False)
 
     def bounds(self) -> Constraint:
         """The feasible perturbations."""
@@ -82,10 +83,18 @@ class Problem:
         return _Narrowed(jnp.minimum(own.radius, budget.radius), own, budget)
 
     def as_saved(self, delta: Array) -> Array:
-        """Under L2, rounding to bytes could leave the budget, so it is done here. The gradient passes unchanged."""
-        if self.norm != "l2":
+        """The change in whole grey levels, where plain rounding would not do. The gradient passes unchanged.
+
+        Under L2 that could leave the budget. With `dithers` each value has its own threshold, so that a step of a
+        tenth of a level moves a tenth of the pixels at once, and not all of them five steps later.
+        """
+        if self.norm == "l2":
+            rounded = self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255, may_grow=self.narrow is None)
+        elif self.dithers:
+            offsets = jax.random.uniform(jax.random.key(0), delta.shape, minval=-0.499, maxval=0.499)
+            rounded = jnp.round(255 * delta + offsets) / 255
+        else:
             return delta
-        rounded = self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255, may_grow=self.narrow is None)
         return straight_through(rounded, delta)
 
     def _budget(self) -> Any:
@@ -138,6 +147,8 @@ def make_problem(
         norm=protocol.norm,
         narrow=method.constraint,
         draws=draws,
+        # A method's own constraint may tie values together, which their own thresholds would undo.
+        dithers=method.needs.rounded_candidates and protocol.stays_in_range and method.constraint is None,
     )
 
 

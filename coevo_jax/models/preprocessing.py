@@ -14,6 +14,8 @@ from coevo_jax.data.images import resize
 from coevo_jax.models.resizing import Banded, resize_matrix
 from coevo_jax.search import pytree, static
 
+_FAINT = 2  # In grey levels.
+
 
 class Region(NamedTuple):
     """The pixels of `image` that may change. A change has `padding` more rows and columns, which must not count.
@@ -46,15 +48,15 @@ class Preprocessor(Protocol):
 
 @pytree
 class Unrounded:
-    """The clean image in grey levels just before each of the two roundings of Pillow's resize.
+    """An image in grey levels just before each of the two roundings of Pillow's resize.
 
     Attributes:
         across: The region's rows after the resize along them.
         down: The whole image after the resize down its columns.
     """
 
-    across: Float[np.ndarray, "height size 3"]
-    down: Float[np.ndarray, "size size 3"]
+    across: Float[Any, "height size 3"]
+    down: Float[Any, "size size 3"]
 
 
 @pytree
@@ -64,6 +66,8 @@ class Stretch:
     Attributes:
         clean: The resized clean image.
         rows, columns: The part of the resize that takes the region to the model's input.
+        secants: Whether a faint change gets them as its gradient. Where an image is shrunk, one pixel seldom moves a
+            rounded value, and they would be mostly 0.
     """
 
     clean: UInt8[ArrayLike, "size size 3"]
@@ -71,6 +75,7 @@ class Stretch:
     columns: Banded
     unrounded: Unrounded | None
     in_range: bool = static()
+    secants: bool = static()
 
     @staticmethod
     def exact(image: np.ndarray, size: int) -> np.ndarray:
@@ -85,18 +90,67 @@ class Stretch:
             columns=Banded.of(np.pad(resize_matrix(image.shape[1], size, left, right), ((0, 0), (0, beside)))),
             unrounded=_unrounded(image, top, bottom, (0, below), size) if rounded else None,
             in_range=in_range,
+            secants=rounded and max(image.shape[:2]) <= size,
         )
 
     def __call__(self, delta: Array, key: Array) -> Float[Array, "size size 3"]:
         if self.unrounded is not None:
             levels = saved_levels(delta, self.in_range)
-            across = to_byte(self.unrounded.across + self.columns(levels, 1)) - to_byte(self.unrounded.across)
-            return to_byte(self.unrounded.down + self.rows(across, 0)) / 255
+            return (_with_secants if self.secants else Stretch.resized)(self, levels) / 255
         pixels = jnp.asarray(self.clean, jnp.float32) / 255 + self.rows(self.columns(delta, 1), 0)
         if not self.in_range:
             return pixels
         # Pillow's resize clips its overshoot. Unlike `clip`, this keeps the whole gradient at exactly 0 and 1.
         return jnp.where(pixels < 0, 0, jnp.where(pixels > 1, 1, pixels))
+
+    def changed(self, levels: Array) -> Unrounded:
+        """`unrounded`, for the image with this change in whole grey levels."""
+        assert self.unrounded is not None
+        across = self.unrounded.across + self.columns(levels, 1)
+        return Unrounded(across, self.unrounded.down + self.rows(to_byte(across) - to_byte(self.unrounded.across), 0))
+
+    def resized(self, levels: Array) -> Array:
+        """The bytes that Pillow makes of that image. The gradient is that of the resize without rounding."""
+        return to_byte(self.changed(levels).down)
+
+
+def _secants(stretch: Stretch, levels: Array, cotangent: Array) -> Array:
+    """For each pixel alone, the slope through both roundings between its level and two towards, or around, zero."""
+    image, moves = stretch.changed(levels), jnp.arange(-2.0, 3.0)[:, None, None, None]
+
+    def shift(values: Array, change: Array) -> Array:
+        return to_byte(values + change) - to_byte(values)
+
+    # What it is worth to move each byte that lies between the two resizes.
+    worth = stretch.rows.over_outputs(
+        lambda rows, weights: cotangent[rows] * shift(image.down[rows], moves * weights[:, None, None])
+    )
+
+    def gain(columns: Array, weights: Array, move: Array) -> Array:
+        moved = shift(image.across[:, columns], move * weights[:, None]).clip(-2, 2)
+        return jnp.where(moved == moves, worth[:, :, columns], 0).sum(axis=0)
+
+    up, down = 1 - jnp.sign(levels), -1 - jnp.sign(levels)
+    return stretch.columns.over_outputs(lambda *tap: gain(*tap, up) - gain(*tap, down)) / 2
+
+
+def _backward(kept: tuple[Stretch, Array], cotangent: Array) -> tuple[None, Array]:
+    """Rounding errors are as large as a faint change, and the secants let the search turn them to its use.
+
+    They hold only while a pixel's neighbours stay as they are, so they are mere noise to a search with longer steps.
+    """
+    largest = jnp.abs(kept[1]).max()
+    return None, jax.lax.cond(
+        (largest > 0) & (largest <= _FAINT),
+        _secants,
+        lambda stretch, levels, cotangent: jax.vjp(stretch.resized, levels)[1](cotangent)[0],
+        *kept,
+        cotangent,
+    )
+
+
+_with_secants = jax.custom_vjp(Stretch.resized)
+_with_secants.defvjp(lambda stretch, levels: (stretch.resized(levels), (stretch, levels)), _backward)
 
 
 def saved_levels(delta: Array, in_range: bool) -> Array:

@@ -99,6 +99,15 @@ class Banded:
         """The product along one axis of `x`."""
         return _product(axis, self, x)
 
+    def over_outputs(self, term: Callable[[Array, Array], Array]) -> Array:
+        """The sum of `term(index, weights)`, which name one output for each input and its weight, over all of them.
+
+        A term must be 0 where the weight is.
+        """
+        index, weights = (jnp.concatenate(part) for part in (self.backward.index, self.backward.weights))
+        count, first = weights.any(axis=1).sum(), term(index[0], weights[0])
+        return jax.lax.fori_loop(1, count, lambda tap, total: total + term(index[tap], weights[tap]), first)  # type: ignore[no-any-return]
+
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _product(axis: int, matrix: Banded, x: Array) -> Array:

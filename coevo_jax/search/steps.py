@@ -77,8 +77,9 @@ class LevelStep:
     Attributes:
         steps: T, which turns the progress back into a count.
         first: The first step in grey levels, or the budget if that is less.
-        decay: Step number t is the first over 1 + decay * t.
-        least: The share of the budget below which no step falls.
+        decay: Step number t is the first over 1 + decay * t, unless that is below the floor.
+        least, most: The floor starts at one grey level, but between these shares of the budget. It falls to 0 in a
+            straight line: long steps leave poor optima, and short ones settle at the end.
         momentum: mu.
     """
 
@@ -86,18 +87,20 @@ class LevelStep:
     first: float = 3.0
     decay: float = 0.3
     least: float = 0.1
-    momentum: float = 0.7
+    momentum: float = 0.8
+    most: float = 0.6
 
     def __check_init__(self) -> None:
         ranges.positive(self, "steps")
         ranges.within(self, "first", "decay", "momentum")
-        ranges.within(self, "least", most=1)
+        ranges.within(self, "least", "most", most=1)
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
         momentum = _accumulated(self.momentum, candidate, gradient, constraint, SignStep.stabiliser)
         reach = steepest(jnp.ones_like(gradient), constraint).max()  # Of one coordinate, if all move alike.
         share = jnp.minimum(1, self.first / 255 / reach) / (1 + self.decay * progress * self.steps)
-        return Population(candidate.delta - jnp.maximum(share, self.least) * steepest(momentum, constraint), momentum)
+        floor = jnp.maximum(jnp.minimum(1 / 255 / reach, self.most), self.least) * (1 - progress)
+        return Population(candidate.delta - jnp.maximum(share, floor) * steepest(momentum, constraint), momentum)
 
 
 def _accumulated(
