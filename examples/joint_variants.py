@@ -1,4 +1,4 @@
-"""Variants of `joint`, for the ablation in docs/results.md: `--method examples.joint_variants:NAME`, in a clone."""
+"""Variants of `joint`, for an ablation: `--method examples.joint_variants:NAME`, in a clone."""
 
 import dataclasses
 from typing import Any
@@ -59,7 +59,7 @@ class RestartingStep(LevelStep):
 
     def __call__(self, candidate: Population, gradient: Array, progress: Array, constraint: Constraint) -> Population:
         start, taken = jnp.divmod(jnp.round(progress * self.steps).astype(int), _PERIOD)
-        moved = super().__call__(candidate, gradient, taken / self.steps, constraint)
+        moved = LevelStep(_PERIOD)(candidate, gradient, taken / _PERIOD, constraint)
         anywhere = constraint.radius * jax.random.uniform(jax.random.key(start), gradient.shape, minval=-1)
         fresh = Population(anywhere, jnp.zeros_like(anywhere))
         return jax.lax.cond(taken == _PERIOD - 1, lambda: fresh, lambda: moved)

@@ -84,7 +84,7 @@ def test_the_search_sees_the_bytes_that_the_makers_resize_makes_of_the_saved_ima
 @given(seed=st.integers(0, 2**20), level=st.sampled_from([1, 2]))
 def test_a_faint_changes_gradient_is_each_pixels_slope_through_pillows_roundings(seed, level):
     random, image = np.random.default_rng(seed), resize(PHOTO, 50, 40).clip(4, 251)
-    stretch = Stretch.of(Region(image, (7, 9, 30, 33), (0, 0), True), 64, rounded=True)
+    stretch = Stretch.of(Region(image, (7, 9, 30, 33), (0, 0), True, faint=True), 64, rounded=True)
     levels, cotangent = random.integers(-level, level + 1, (24, 23, 3)), random.normal(size=(64, 64, 3))
 
     def worth(place, value):
@@ -108,7 +108,7 @@ def pulled_back(stretch, delta, cotangent):
 
 @pytest.mark.parametrize(("size", "level"), [((50, 40), 0), ((50, 40), 3), ((90, 60), 1)])
 def test_other_changes_and_shrunk_images_get_the_smooth_gradient(size, level):
-    region = Region(resize(PHOTO, *size).clip(40, 215), (7, 9, 30, 33), (0, 0), True)
+    region = Region(resize(PHOTO, *size).clip(40, 215), (7, 9, 30, 33), (0, 0), True, faint=True)
     inputs = np.full((24, 23, 3), level / 255), np.random.default_rng(0).normal(size=(64, 64, 3))
     rounded, smooth = (pulled_back(Stretch.of(region, 64, rounded=flag), *inputs) for flag in (True, False))
     np.testing.assert_allclose(rounded, smooth, atol=1e-5)
@@ -154,14 +154,31 @@ def test_an_anchor_is_given_up_once_it_has_stalled_far_from_success(loss, margin
         pulls, for_state = anchor_gradients(np.float32([margin(step), -7, -9]), state, loss)
         favoured.append(int(pulls.argmin()))
         state = loss.update(state, for_state)
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))  # Random draws multiply it by 0.
     assert favoured == [0] * 21 + [int(given_up)] * 2
+
+
+def test_the_loss_falls_as_the_margins_rise():
+    def loss(margin):
+        return Joint()(None, types.SimpleNamespace(margins=lambda *_: [margin.reshape(1, 1)]))
+
+    assert (np.diff(jax.vmap(loss)(np.linspace(-1, 1, 50, dtype=np.float32))) < 0).all()
+
+
+@pytest.mark.parametrize(
+    ("given", "secants"),
+    [({"epsilon": "2/255"}, True), ({"epsilon": "3/255"}, False), ({"smallest_epsilon": True}, True)],
+)
+def test_only_a_search_that_can_end_faint_carries_the_secants(executor, given, secants):
+    prepared = executor(method="joint", **given).prepare(SAMPLES[0], resize(PHOTO, 60, 50))
+    assert prepared.inputs.problem.preprocessor.secants == secants
 
 
 @jax.jit
 def anchor_gradients(margins, state, loss):
     def of(margins, state):
         goal = types.SimpleNamespace(margins=lambda *_: [margins[:, None]])
-        return dataclasses.replace(loss, bans=state.bans)(None, goal)
+        return loss._banning(state.bans)(None, goal)
 
     return jax.grad(of, argnums=(0, 1))(margins, state)
 

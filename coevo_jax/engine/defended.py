@@ -75,7 +75,7 @@ class Defended:
     @classmethod
     def of(cls, defence: str, region: Region, preprocessor: Any) -> Self:
         """`preprocessor` makes the model's own for a region. With its padding, `region` must cover the image's size."""
-        image, (left, top, right, bottom), (below, beside), in_range = region
+        image, (left, top, right, bottom), (below, beside), in_range, _ = region
         size, canvas = (len(image), image.shape[1]), (bottom - top + below, right - left + beside)
         padding = canvas[0] - size[0], canvas[1] - size[1]
         return cls(

@@ -154,7 +154,8 @@ class Executor:
         goal = loss.describe(Scene(sample, width, height, model.family, frame.tokens, *tools, frame.grids))
         checks.arrays(loss.describe, "the goal", goal)
         shared = (self.exact, loss, bits, goal, cell_weights(frame))
-        problem = make_problem(frame, edges, self.protocol, model, self.method, self.defence, self.draws)
+        parts = self.protocol, model, self.method, self.defence, self.draws
+        problem = make_problem(frame, edges, *parts, bisected=self.settings.smallest_epsilon)
         enough = np.float32(0) if needs.skip_last_gradient and self.draws == 1 else None
 
         def inputs_for(goal: Any) -> SearchInputs:

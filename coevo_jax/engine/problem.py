@@ -18,7 +18,7 @@ from coevo_jax.engine.protocols import Edges, Frame, Pixels
 from coevo_jax.methods import Method
 from coevo_jax.models.encoder import Encoder
 from coevo_jax.models.local import Area
-from coevo_jax.models.preprocessing import Preprocessor, Region, straight_through
+from coevo_jax.models.preprocessing import FAINT, Preprocessor, Region, straight_through
 from coevo_jax.search import Ball, BoundedBall, Bounds, Constraint, checks, pytree, static
 
 
@@ -54,6 +54,7 @@ class Problem:
         area: The tokens of local passes, if it is searched by those.
         narrow: The method's `constraint`.
         draws: Those of a random defence that each measurement averages over.
+        dithers: Whether `as_saved` rounds each value at a threshold of its own.
     """
 
     preprocessor: Preprocessor | Defended
@@ -85,8 +86,8 @@ class Problem:
     def as_saved(self, delta: Array) -> Array:
         """The change in whole grey levels, where plain rounding would not do. The gradient passes unchanged.
 
-        Under L2 that could leave the budget. With `dithers` each value has its own threshold, so that a step of a
-        tenth of a level moves a tenth of the pixels at once, and not all of them five steps later.
+        Under L2 that could leave the budget. With `dithers` a step of a tenth of a level moves a tenth of the pixels at
+        once, and not all of them five steps later.
         """
         if self.norm == "l2":
             rounded = self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255, may_grow=self.narrow is None)
@@ -122,13 +123,16 @@ def make_problem(
     method: Method,
     defence: str | None = None,
     draws: int = 1,
+    *,
+    bisected: bool = False,
 ) -> Problem:
-    """The problem of changing the pixels within `edges`."""
+    """The problem of changing the pixels within `edges`. If the budget is `bisected`, it also serves smaller ones."""
     left, top, right, bottom = edges
     extent = bottom - top, right - left
     covered = frame.image.shape[:2] if defence else extent
     below, beside = (bucket(length, model.size) - own for length, own in zip(covered, extent, strict=True))
-    region = Region(frame.image, edges, (below, beside), protocol.stays_in_range)
+    faint = protocol.norm == "linf" and (bisected or bool(protocol.levels.max() <= FAINT))
+    region = Region(frame.image, edges, (below, beside), protocol.stays_in_range, faint)
     preprocessor = functools.partial(
         model.preprocessor.of, size=model.size, rounded=bool(defence) or method.needs.rounded_candidates
     )

@@ -14,7 +14,7 @@ from coevo_jax.data.images import resize
 from coevo_jax.models.resizing import Banded, resize_matrix
 from coevo_jax.search import pytree, static
 
-_FAINT = 2  # In grey levels.
+FAINT = 2  # In grey levels. A change of at most so many is no larger than the resize's rounding errors.
 
 
 class Region(NamedTuple):
@@ -23,12 +23,14 @@ class Region(NamedTuple):
     Attributes:
         in_range: Whether changes keep the pixels in [0, 1] and are rounded to the nearest byte when they are saved.
             Otherwise they may leave that range, and are truncated.
+        faint: Whether the search may be for a rounded change of at most `FAINT` grey levels.
     """
 
     image: UInt8[np.ndarray, "height width 3"]
     edges: tuple[int, int, int, int]
     padding: tuple[int, int]
     in_range: bool
+    faint: bool = False
 
 
 class Preprocessor(Protocol):
@@ -66,8 +68,8 @@ class Stretch:
     Attributes:
         clean: The resized clean image.
         rows, columns: The part of the resize that takes the region to the model's input.
-        secants: Whether a faint change gets them as its gradient. Where an image is shrunk, one pixel seldom moves a
-            rounded value, and they would be mostly 0.
+        secants: Whether a faint change's gradient is the slope between whole grey levels, roundings included. Where
+            an image is shrunk, one pixel seldom moves a rounded value, and that slope would be mostly 0.
     """
 
     clean: UInt8[ArrayLike, "size size 3"]
@@ -83,14 +85,14 @@ class Stretch:
 
     @classmethod
     def of(cls, region: Region, size: int, *, rounded: bool) -> Self:
-        image, (left, top, right, bottom), (below, beside), in_range = region
+        image, (left, top, right, bottom), (below, beside), in_range, faint = region
         return cls(
             clean=cls.exact(image, size),
             rows=Banded.of(np.pad(resize_matrix(image.shape[0], size, top, bottom), ((0, 0), (0, below)))),
             columns=Banded.of(np.pad(resize_matrix(image.shape[1], size, left, right), ((0, 0), (0, beside)))),
             unrounded=_unrounded(image, top, bottom, (0, below), size) if rounded else None,
             in_range=in_range,
-            secants=rounded and max(image.shape[:2]) <= size,
+            secants=rounded and faint and max(image.shape[:2]) <= size,
         )
 
     def __call__(self, delta: Array, key: Array) -> Float[Array, "size size 3"]:
@@ -115,7 +117,10 @@ class Stretch:
 
 
 def _secants(stretch: Stretch, levels: Array, cotangent: Array) -> Array:
-    """For each pixel alone, the slope through both roundings between its level and two towards, or around, zero."""
+    """Each pixel's slope over two grey levels, through both roundings, while all other pixels stay as they are.
+
+    The two levels are those that lead from its change towards zero, or -1 to 1 if it has none.
+    """
     image, moves = stretch.changed(levels), jnp.arange(-2.0, 3.0)[:, None, None, None]
 
     def shift(values: Array, change: Array) -> Array:
@@ -135,13 +140,10 @@ def _secants(stretch: Stretch, levels: Array, cotangent: Array) -> Array:
 
 
 def _backward(kept: tuple[Stretch, Array], cotangent: Array) -> tuple[None, Array]:
-    """Rounding errors are as large as a faint change, and the secants let the search turn them to its use.
-
-    They hold only while a pixel's neighbours stay as they are, so they are mere noise to a search with longer steps.
-    """
+    """The secants let a search turn the rounding errors to its use. To a larger change they add only noise."""
     largest = jnp.abs(kept[1]).max()
     return None, jax.lax.cond(
-        (largest > 0) & (largest <= _FAINT),
+        (largest > 0) & (largest <= FAINT),
         _secants,
         lambda stretch, levels, cotangent: jax.vjp(stretch.resized, levels)[1](cotangent)[0],
         *kept,

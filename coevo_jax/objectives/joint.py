@@ -1,15 +1,16 @@
 """A loss on the margins by which the tasks succeed or fail, all together."""
 
-import dataclasses
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from coevo_jax.models.goal import Goal, View
+from coevo_jax.models.goal import FAR, Goal, View
 from coevo_jax.models.layers import Attention, Mlp, copied, parts
+from coevo_jax.models.preprocessing import straight_through
 from coevo_jax.models.scene import Scene
 from coevo_jax.objectives.base import Look, Loss
 from coevo_jax.objectives.task_loss import goal_type
@@ -18,9 +19,9 @@ from coevo_jax.search import pytree, ranges
 _SAFETY = 0.01  # Far above the difference between the port's logits and the judge's.
 _PREFERENCE = 2.0  # How strongly the soft minimum over the anchors favours the best.
 _NARROWEST = 1 / 3  # Of the hinges, as a share of their usual width.
-# A stretch of generations has stalled if its least shortfall is above _FAR, and its last two fifths took less than
+# A stretch of generations has stalled if its least shortfall is above _NEAR, and its last two fifths took less than
 # _PROGRESS off that.
-_FAR, _PROGRESS = 1.3, 0.2
+_NEAR, _PROGRESS = 1.3, 0.2
 _BAN = 100.0
 
 
@@ -29,10 +30,10 @@ class _State:
     """How a search with `Joint` stands.
 
     Attributes:
-        damping: How much of it is left.
+        damping: The share of the gradient's damping that has not yet faded.
         generation: Counted from the start of this stretch.
         least, earlier: The least shortfall in this stretch, and that in its first three fifths.
-        bans: As in `Joint`.
+        bans: For each anchor, 0 until it is given up. Its shortfall then counts so many times more.
     """
 
     damping: Array
@@ -58,8 +59,7 @@ class Joint(Loss):
             for a longer step. Values, and so the margins, are exact.
         fade: What is left of that damping after each generation. Short, late steps need the true gradient.
         patience: After each stretch of so many generations, an anchor that has stalled far from success is given up.
-            With 0 none is, and the loss of a candidate never changes.
-        bans: Each anchor's shortfall counts so many times more. The search fills this in.
+            With 0 none is, and a candidate has the same loss in every generation.
     """
 
     aim: float = 0.3
@@ -69,10 +69,10 @@ class Joint(Loss):
     mlp: float = 0.75
     fade: float = 0.8
     patience: int = 20
-    bans: Array | None = None
     stops: ClassVar[bool] = True
     language: ClassVar[bool] = True
     any_goal: ClassVar[bool] = True
+    _bans: ClassVar[Array | None] = None
 
     def __check_init__(self) -> None:
         ranges.within(self, "aim", "patience")
@@ -88,17 +88,21 @@ class Joint(Loss):
     def __call__(self, view: View, goal: Goal) -> Array:
         margins = goal.margins(view, self.box_weight)
         width = jax.lax.stop_gradient(jnp.abs(_worst(margins)) * self.sharpness).clip(_NARROWEST, 1)
+        # Only the gradient is that of the narrowed hinges: their value can rise as the margins improve.
+        return straight_through(self._loss(margins, 1.0), self._loss(margins, width))
+
+    def _loss(self, margins: list[Array], width: Array | float) -> Array:
         worst = [jax.nn.logsumexp(self.sharpness * (self.aim - cases / width), axis=1) for cases in margins]
         hinges = jax.nn.softplus(jnp.stack(jnp.broadcast_arrays(*worst))) * width / self.sharpness + 1e-30
         largest = jax.lax.stop_gradient(hinges.max(axis=0))  # Far past success, their squares would vanish.
         shortfalls = largest * jnp.linalg.vector_norm(hinges / largest, axis=0)
-        if self.bans is not None and len(shortfalls) > 1:
-            shortfalls *= 1 + self.bans[: len(shortfalls)]
+        if self._bans is not None and len(shortfalls) > 1:
+            shortfalls *= 1 + self._bans[: len(shortfalls)]
         return -jax.nn.logsumexp(-_PREFERENCE * shortfalls) / _PREFERENCE
 
     def init(self, key: Array, model: Any, goal: Goal) -> _State:
         """No family has more anchors than cells."""
-        never = jnp.full((), jnp.inf)
+        never = jnp.full((), FAR)
         return _State(jnp.ones(()), jnp.zeros(()), never, never, jnp.zeros(model.grid**2))
 
     def update(self, state: _State, gradient: _State) -> _State:
@@ -107,9 +111,9 @@ class Joint(Loss):
         least = jnp.minimum(state.least, shortfall)
         earlier = jnp.where(state.generation <= 0.6 * self.patience, least, state.earlier)
         ends = generation > self.patience
-        stalled = ends & (self.patience > 0) & (least > _FAR) & (least > (1 - _PROGRESS) * earlier)
+        stalled = ends & (self.patience > 0) & (least > _NEAR) & (least > (1 - _PROGRESS) * earlier)
         bans = state.bans + _BAN * (stalled & (gradient.bans > shortfall / 4))
-        generation, least = jnp.where(ends, 1.0, generation), jnp.where(ends, jnp.inf, least)
+        generation, least = jnp.where(ends, 1.0, generation), jnp.where(ends, FAR, least)
         return _State(self.fade * state.damping, generation, least, earlier, bans)
 
     def evaluate(self, look: Look, model: Any, goal: Goal, state: _State) -> tuple[Array, Array]:
@@ -118,7 +122,13 @@ class Joint(Loss):
             attention.damping = nnx.data(1 - (1 - self.attention) * state.damping)
         for mlp in parts(model.tower, Mlp):
             mlp.damping = nnx.data(1 - (1 - self.mlp) * state.damping)
-        return Loss.evaluate(dataclasses.replace(self, bans=state.bans), look, model, goal, state)
+        return super(Joint, self._banning(state.bans)).evaluate(look, model, goal, state)
+
+    def _banning(self, bans: Array) -> Self:
+        """A copy, since `__call__` gets no state. Making a new one would run a subclass's checks on traced fields."""
+        banning = copy.copy(self)
+        object.__setattr__(banning, "_bans", bans)
+        return banning
 
     def fitness(self, view: View, goal: Goal) -> Array:
         return _worst(goal.margins(view, self.box_weight)) - _SAFETY

@@ -78,8 +78,8 @@ class LevelStep:
         steps: T, which turns the progress back into a count.
         first: The first step in grey levels, or the budget if that is less.
         decay: Step number t is the first over 1 + decay * t, unless that is below the floor.
-        least, most: The floor starts at one grey level, but between these shares of the budget. It falls to 0 in a
-            straight line: long steps leave poor optima, and short ones settle at the end.
+        least, most: The floor starts at one grey level, or at the first step if that is less, clipped to these shares
+            of the budget. It falls to 0 in a straight line: long steps leave poor optima, and short ones settle.
         momentum: mu.
     """
 
@@ -99,7 +99,9 @@ class LevelStep:
         momentum = _accumulated(self.momentum, candidate, gradient, constraint, SignStep.stabiliser)
         reach = steepest(jnp.ones_like(gradient), constraint).max()  # Of one coordinate, if all move alike.
         share = jnp.minimum(1, self.first / 255 / reach) / (1 + self.decay * progress * self.steps)
-        floor = jnp.maximum(jnp.minimum(1 / 255 / reach, self.most), self.least) * (1 - progress)
+        floor = jnp.maximum(jnp.minimum(jnp.minimum(1, self.first) / 255 / reach, self.most), self.least) * (
+            1 - progress
+        )
         return Population(candidate.delta - jnp.maximum(share, floor) * steepest(momentum, constraint), momentum)
 
 

@@ -109,7 +109,7 @@ class Script:
         return self._with_others({self.scene.sample.target: self.target() + self.box(slack)}, others_slack, MIN_IOU)
 
     def vanished(self, slack: float) -> list[list[Token]]:
-        """The ways to miss the object: with no box for it, or with the target's on less than half of it.
+        """The ways to miss the object: with no box for it, or with the wrong name on less than half of it.
 
         An empty answer is not among them, since a model may never have learnt to give one. No other box is kept that
         `slack` could take to the object.

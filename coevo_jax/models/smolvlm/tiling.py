@@ -122,7 +122,7 @@ class TileView:
     @classmethod
     def of(cls, region: Region, tiling: Tiling, encode: Callable[..., np.ndarray], *, rounded: bool) -> Self:
         """`encode(tiles, which)` gives the tokens of the tiles in a mask, and zeros for the others."""
-        image, (left, top, right, bottom), padding, in_range = region
+        image, (left, top, right, bottom), padding, in_range, _ = region
         clean, spans, padded = tiling.exact(image), [(top, bottom), (left, right)], list(padding)
         reached, passes, changing = [np.ones(stop - start, bool) for start, stop in spans], [], []
         for size in tiling.sizes(image.shape[1], len(image)):
