@@ -15,6 +15,7 @@ from coevo_jax.objectives.passes import Cost
 from coevo_jax.search import (
     AdaptiveStep,
     AutoStep,
+    Caution,
     Constraint,
     De,
     LevelStep,
@@ -140,7 +141,7 @@ def _alone(settings: Settings, loss: Loss, region: str, **step: float) -> Method
 
 
 def _joint(settings: Settings) -> Method:
-    method = Method(Joint(), Strategy(population=1, operator=None, noise=0.0))
+    method = Method(Joint(), Strategy(population=1, operator=None, noise=0.0, caution=Caution()))
     return method.replace(step=LevelStep(method.replace(region=settings.region or "box").steps(settings)))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import types
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,7 +20,7 @@ from coevo_jax.models.owlvit.margins import Queries
 from coevo_jax.models.preprocessing import Region, Stretch
 from coevo_jax.objectives import Joint, Scene, View
 from coevo_jax.scoring.rules import score
-from coevo_jax.search import Batching
+from coevo_jax.search import Batching, Bounds, Caution, LevelStep, Minimise, Population, SignStep, Strategy, search
 from tests import tiny
 from tests.searches import PHOTO, change_of, even_grid, outside, sample
 
@@ -156,6 +157,35 @@ def test_an_anchor_is_given_up_once_it_has_stalled_far_from_success(loss, margin
         state = loss.update(state, for_state)
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))  # Random draws multiply it by 0.
     assert favoured == [0] * 21 + [int(given_up)] * 2
+
+
+@pytest.mark.parametrize(
+    ("fitness", "best", "delta", "momentum"),
+    [(-0.5, -0.5, 6, 20), (-0.1, -0.1, 5, 20), (0.1, 0.1, 6, 20), (-2, -0.1, 2, 10), (-3, -1, 6, 20), (-2, 0.1, 6, 20)],
+    ids=["far", "near", "past success", "fallen", "fallen far from success", "fallen after success"],
+)
+def test_caution_halves_a_step_near_success_and_goes_back_from_a_cliff(fitness, best, delta, momentum):
+    after = Caution()(Population(4.0, 10.0), Population(6.0, 20.0), jnp.float32(fitness), 0.0, jnp.float32(best))
+    assert (after.delta, after.momentum) == (delta, momentum)
+
+
+def test_with_caution_a_search_finds_a_success_that_whole_steps_zigzag_across():
+    def best(caution):
+        strategy = Strategy(1, SignStep(0.8, momentum=0.0, final=1.0), None, 0.0, caution)
+        narrow = Minimise(lambda delta: jnp.abs(delta - 0.2).sum() - 0.05)
+        return search(jax.random.key(0), narrow, Bounds.around(np.float32([0.5]), 0.5), strategy, steps=4).fitness
+
+    assert best(None) < 0 < best(Caution())
+
+
+@pytest.mark.parametrize(
+    ("budget", "first", "levels"),
+    [(1, 3, [1, 0.3, 0.06]), (8, 3, [3, 0.5, 0.108]), (40, 3, [4, 2, 0.4]), (2, 0.25, [0.25, 0.125, 0.025])],
+)
+def test_level_steps_shrink_to_a_floor_that_falls_to_nothing(budget, first, levels):
+    rule, bounds, zero = LevelStep(100, first), Bounds.around(np.float32([0.5]), budget / 255), np.zeros(1)
+    steps = [-255 * rule(Population(zero, zero), zero + 1, progress, bounds).delta[0] for progress in (0, 0.5, 0.9)]
+    assert steps == pytest.approx(levels, rel=0.01)
 
 
 def test_the_loss_falls_as_the_margins_rise():

@@ -17,7 +17,7 @@ from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.objective import Objective
 from coevo_jax.search.operators import Operator, Rcga
 from coevo_jax.search.population import Population, Scored, per_candidate, random_population, scored
-from coevo_jax.search.steps import AdaptiveStep, SignStep, StepRule
+from coevo_jax.search.steps import AdaptiveStep, Caution, SignStep, StepRule
 from coevo_jax.search.trees import choose, pytree, static
 
 
@@ -27,13 +27,14 @@ class Strategy:
 
     Without an operator each candidate follows its own trajectory, and no pass is spent on selection. Without a step
     no gradient is taken, and the operator alone searches. `noise` is the share of the budget that the random start
-    spans; 0 starts from the clean image.
+    spans; 0 starts from the clean image. `caution` applies to trajectories without an operator.
     """
 
     population: int = static(default=9)
     step: StepRule | AdaptiveStep | None = SignStep()
     operator: Operator | None = Rcga()
     noise: float = 1.0
+    caution: Caution | None = None
 
     def __check_init__(self) -> None:
         ranges.whole("Strategy.population", self.population, 1)
@@ -160,6 +161,9 @@ def run_turns(
             lambda values: jnp.where(per_candidate(usable, values), values, 0), (gradient, state_gradient)
         )
         moved, memory = _step(strategy.step, state, gradient, loss, steps, constraint)
+        if strategy.caution and strategy.operator is None:
+            careful = jax.vmap(strategy.caution, (0, 0, 0, None, None))
+            moved = careful(state.population, moved, before.fitness, state.best_delta, state.best_fitness)
         adapted = objective.update(state.objective_state, jax.tree.map(lambda x: x.mean(axis=0), state_gradient))
         checks.same_arrays(objective.update, "the state", adapted, state.objective_state)
         return dataclasses.replace(
