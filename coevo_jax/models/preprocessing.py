@@ -131,12 +131,14 @@ def _secants(stretch: Stretch, levels: Array, cotangent: Array) -> Array:
         lambda rows, weights: cotangent[rows] * shift(image.down[rows], moves * weights[:, None, None])
     )
 
-    def gain(columns: Array, weights: Array, move: Array) -> Array:
-        moved = shift(image.across[:, columns], move * weights[:, None]).clip(-2, 2)
-        return jnp.where(moved == moves, worth[:, :, columns], 0).sum(axis=0)
+    def slope(columns: Array, weights: Array) -> Array:
+        def gain(move: Array) -> Array:
+            moved = shift(image.across[:, columns], move * weights[:, None]).clip(-2, 2)
+            return jnp.where(moved == moves, worth[:, :, columns], 0).sum(axis=0)
 
-    up, down = 1 - jnp.sign(levels), -1 - jnp.sign(levels)
-    return stretch.columns.over_outputs(lambda *tap: gain(*tap, up) - gain(*tap, down)) / 2
+        return gain(1 - jnp.sign(levels)) - gain(-1 - jnp.sign(levels))
+
+    return stretch.columns.over_outputs(slope) / 2
 
 
 def _backward(kept: tuple[Stretch, Array], cotangent: Array) -> tuple[None, Array]:

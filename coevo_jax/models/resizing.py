@@ -104,7 +104,7 @@ class Banded:
 
         A term must be 0 where the weight is.
         """
-        index, weights = (jnp.concatenate(part) for part in (self.backward.index, self.backward.weights))
+        index, weights = (jnp.concatenate(jnp.asarray(part)) for part in (self.backward.index, self.backward.weights))
         count, first = weights.any(axis=1).sum(), term(index[0], weights[0])
         return jax.lax.fori_loop(1, count, lambda tap, total: total + term(index[tap], weights[tap]), first)  # type: ignore[no-any-return]
 

@@ -118,7 +118,8 @@ class Script:
         shares = (0.75, 0.55)  # Of the way across: the left edge that is fed back, and the least that would do.
         edge = [self.special("<loc_0>") + math.ceil(left + share * (right - left)) for share in shares]
         part = [(edge[0], edge[1], self.special("<loc_0>") + BINS - 1), *self.box(BINS)[1:]]
-        ways, most_iou = ({}, {self.scene.sample.target: self.target() + part}), MIN_REGION_IOU * (1 - 2 * slack) ** 2
+        ways: list[dict[str, list[Token]]] = [{}, {self.scene.sample.target: self.target() + part}]
+        most_iou = MIN_REGION_IOU * (1 - 2 * slack) ** 2
         return [answer for entries in ways if (answer := self._with_others(entries, slack, most_iou))]
 
     @functools.cached_property
