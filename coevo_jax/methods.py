@@ -15,7 +15,6 @@ from coevo_jax.objectives.passes import Cost
 from coevo_jax.search import (
     AdaptiveStep,
     AutoStep,
-    Caution,
     Constraint,
     De,
     LevelStep,
@@ -141,7 +140,7 @@ def _alone(settings: Settings, loss: Loss, region: str, **step: float) -> Method
 
 
 def _joint(settings: Settings) -> Method:
-    method = Method(Joint(), Strategy(population=1, operator=None, noise=0.0, caution=Caution()))
+    method = Method(Joint(), Strategy(population=1, operator=None, noise=0.0, near=0.25))
     return method.replace(step=LevelStep(method.replace(region=settings.region or "box").steps(settings)))
 
 

@@ -20,7 +20,7 @@ from coevo_jax.models.owlvit.margins import Queries
 from coevo_jax.models.preprocessing import Region, Stretch
 from coevo_jax.objectives import Joint, Scene, View
 from coevo_jax.scoring.rules import score
-from coevo_jax.search import Batching, Bounds, Caution, LevelStep, Minimise, Population, SignStep, Strategy, search
+from coevo_jax.search import Batching, Bounds, LevelStep, Minimise, Population, SignStep, Strategy, search
 from tests import tiny
 from tests.searches import PHOTO, change_of, even_grid, outside, sample
 
@@ -159,23 +159,13 @@ def test_an_anchor_is_given_up_once_it_has_stalled_far_from_success(loss, margin
     assert favoured == [0] * 21 + [int(given_up)] * 2
 
 
-@pytest.mark.parametrize(
-    ("fitness", "best", "delta", "momentum"),
-    [(-0.5, -0.5, 6, 20), (-0.1, -0.1, 5, 20), (0.1, 0.1, 6, 20), (-2, -0.1, 2, 10), (-3, -1, 6, 20), (-2, 0.1, 6, 20)],
-    ids=["far", "near", "past success", "fallen", "fallen far from success", "fallen after success"],
-)
-def test_caution_halves_a_step_near_success_and_goes_back_from_a_cliff(fitness, best, delta, momentum):
-    after = Caution()(Population(4.0, 10.0), Population(6.0, 20.0), jnp.float32(fitness), 0.0, jnp.float32(best))
-    assert (after.delta, after.momentum) == (delta, momentum)
-
-
-def test_with_caution_a_search_finds_a_success_that_whole_steps_zigzag_across():
-    def best(caution):
-        strategy = Strategy(1, SignStep(0.8, momentum=0.0, final=1.0), None, 0.0, caution)
+def test_half_steps_find_a_success_that_whole_steps_zigzag_across():
+    def best(near):
+        strategy = Strategy(1, SignStep(0.8, momentum=0.0, final=1.0), None, 0.0, near)
         narrow = Minimise(lambda delta: jnp.abs(delta - 0.2).sum() - 0.05)
         return search(jax.random.key(0), narrow, Bounds.around(np.float32([0.5]), 0.5), strategy, steps=4).fitness
 
-    assert best(None) < 0 < best(Caution())
+    assert best(0.0) < 0 < best(0.25)
 
 
 @pytest.mark.parametrize(

@@ -268,7 +268,7 @@ def test_an_own_judge_is_scored_and_known_by_its_code_which_no_run_folder_can_st
 def test_naming_another_judge_makes_joint_spend_its_steps_and_adding_one_later_is_labelled(own, tiny_owlvit, tmp_path):
     def run(name, *judges):
         settings = {"model": tiny_owlvit, "method": "joint", "steps": 40, "epsilon": "64/255", "quiet": True}
-        return attack(PHOTO, (20, 10, 50, 40), "cat", "dog", out=tmp_path / name, judges=judges, **settings)
+        return attack(PHOTO, (8, 5, 42, 36), "cat", "motorcycle", out=tmp_path / name, judges=judges, **settings)
 
     early, later, full = run("early").record.search, run("early", "brightness:Judge"), run("full", "brightness:Judge")
     assert later.record.search == early

@@ -17,7 +17,7 @@ from coevo_jax.search.constraints import Constraint
 from coevo_jax.search.objective import Objective
 from coevo_jax.search.operators import Operator, Rcga
 from coevo_jax.search.population import Population, Scored, per_candidate, random_population, scored
-from coevo_jax.search.steps import AdaptiveStep, Caution, SignStep, StepRule
+from coevo_jax.search.steps import AdaptiveStep, SignStep, StepRule
 from coevo_jax.search.trees import choose, pytree, static
 
 
@@ -27,18 +27,22 @@ class Strategy:
 
     Without an operator each candidate follows its own trajectory, and no pass is spent on selection. Without a step
     no gradient is taken, and the operator alone searches. `noise` is the share of the budget that the random start
-    spans; 0 starts from the clean image. `caution` applies to trajectories without an operator.
+    spans; 0 starts from the clean image.
+
+    `near` is for a fitness that means success above 0. A candidate that fails by less takes half a step, since whole
+    ones would zigzag across a narrow success.
     """
 
     population: int = static(default=9)
     step: StepRule | AdaptiveStep | None = SignStep()
     operator: Operator | None = Rcga()
     noise: float = 1.0
-    caution: Caution | None = None
+    near: float = 0.0
 
     def __check_init__(self) -> None:
         ranges.whole("Strategy.population", self.population, 1)
         ranges.within(self, "noise", most=1)
+        ranges.within(self, "near")
         if self.step is None and self.operator is None:
             raise ValueError("a Strategy needs a step or an operator: without both, nothing would move")
         if isinstance(self.step, AdaptiveStep) and self.operator is not None:
@@ -161,9 +165,8 @@ def run_turns(
             lambda values: jnp.where(per_candidate(usable, values), values, 0), (gradient, state_gradient)
         )
         moved, memory = _step(strategy.step, state, gradient, loss, steps, constraint)
-        if strategy.caution and strategy.operator is None:
-            careful = jax.vmap(strategy.caution, (0, 0, 0, None, None))
-            moved = careful(state.population, moved, before.fitness, state.best_delta, state.best_fitness)
+        is_near = per_candidate((fitness > -strategy.near) & (fitness < 0), moved.delta)
+        moved = Population(jnp.where(is_near, (state.population.delta + moved.delta) / 2, moved.delta), moved.momentum)
         adapted = objective.update(state.objective_state, jax.tree.map(lambda x: x.mean(axis=0), state_gradient))
         checks.same_arrays(objective.update, "the state", adapted, state.objective_state)
         return dataclasses.replace(

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from coevo_jax.search import ranges
 from coevo_jax.search.constraints import Constraint, steepest
 from coevo_jax.search.population import Population
-from coevo_jax.search.trees import choose, pytree
+from coevo_jax.search.trees import pytree
 
 
 class StepRule(Protocol):
@@ -103,32 +103,6 @@ class LevelStep:
             1 - progress
         )
         return Population(candidate.delta - jnp.maximum(share, floor) * steepest(momentum, constraint), momentum)
-
-
-@pytree
-class Caution:
-    """Shortens any rule's steps near success, for a fitness that means success above 0.
-
-    Attributes:
-        near: A candidate that fails by less takes half a step. Whole ones would zigzag across a narrow success.
-        fall: While the best candidate fails by less, one that is further than this below it goes half of the way back.
-            Its gradient is dropped: beyond such a cliff it points to another optimum.
-    """
-
-    near: float = 0.25
-    fall: float = 0.8
-
-    def __check_init__(self) -> None:
-        ranges.within(self, "near", "fall")
-
-    def __call__(
-        self, candidate: Population, moved: Population, fitness: Array, best_delta: Array, best_fitness: Array
-    ) -> Population:
-        """What becomes of one candidate, which its rule has `moved`."""
-        fell = (best_fitness > -self.fall) & (best_fitness < 0) & (fitness < best_fitness - self.fall)
-        moved = choose(fell, Population(best_delta, candidate.momentum), moved)
-        halved = fell | ((fitness > -self.near) & (fitness < 0))
-        return Population(jnp.where(halved, (candidate.delta + moved.delta) / 2, moved.delta), moved.momentum)
 
 
 def _accumulated(
