@@ -126,6 +126,7 @@ def test_without_a_target_the_answers_follow_the_nearest_wrong_name(loaded, goal
     near = dataclasses.replace(one, text_vector=lambda name: np.array([1.0, name not in ("cat", "dog")]))
     dialogue = Dialogue.for_success(near)
     caption, detected, region, located = (wanted_text(loaded, dialogue, row) for row in (0, 1, -2, -1))
+    assert len(dialogue.answers) == {"other": 4, "vanish": 5}[goal]
     assert (caption, detected) == ("a photo of a dog</s>", f"{detections}lamp{away}</s>")
     assert (region[:3], located[:3]) == ("dog", "cat")
 
