@@ -83,19 +83,24 @@ class Problem:
             return _NarrowedBall(jnp.where(own.radius > 0, budget.radius, 0), own, budget)
         return _Narrowed(jnp.minimum(own.radius, budget.radius), own, budget)
 
+    @property
+    def rounds_plainly(self) -> bool:
+        """Whether `as_saved` has nothing to do."""
+        return self.norm != "l2" and not self.dithers
+
     def as_saved(self, delta: Array) -> Array:
         """The change in whole grey levels, where plain rounding would not do. The gradient passes unchanged.
 
         Under L2 that could leave the budget. With `dithers` a step of a tenth of a level moves a tenth of the pixels at
         once, and not all of them five steps later.
         """
+        if self.rounds_plainly:
+            return delta
         if self.norm == "l2":
             rounded = self._budget().rounded(jax.lax.stop_gradient(delta), 1 / 255, may_grow=self.narrow is None)
-        elif self.dithers:
+        else:
             offsets = jax.random.uniform(jax.random.key(0), delta.shape, minval=-0.499, maxval=0.499)
             rounded = jnp.round(255 * delta + offsets) / 255
-        else:
-            return delta
         return straight_through(rounded, delta)
 
     def _budget(self) -> Any:

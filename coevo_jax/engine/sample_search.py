@@ -96,7 +96,7 @@ class _SampleSearch:
             seconds=time.perf_counter() - self.began,
             attempts=self.attempts if executor.method.needs.stop_on_success else [],
             smallest_levels=smallest,
-            margin=executor.margin if executor.margin and not executor.settings.margin else None,
+            margin=executor.margin,
             responded=self.responded,
         )
 

@@ -79,7 +79,7 @@ class Turns:
     def best_delta(self) -> np.ndarray:
         """The best candidate, to be rounded to bytes."""
         problem, delta = self.inputs.problem, self.state.best_delta
-        return np.array(programs.as_saved(problem, delta) if problem.norm == "l2" or problem.dithers else delta)
+        return np.array(delta if problem.rounds_plainly else programs.as_saved(problem, delta))
 
     def run(self, call: Caller, enough: float) -> Search[None]:
         """Make one call. A fitness above `enough` may spare some passes, if the method stops on success."""

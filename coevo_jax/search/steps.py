@@ -99,9 +99,8 @@ class LevelStep:
         momentum = _accumulated(self.momentum, candidate, gradient, constraint, SignStep.stabiliser)
         reach = steepest(jnp.ones_like(gradient), constraint).max()  # Of one coordinate, if all move alike.
         share = jnp.minimum(1, self.first / 255 / reach) / (1 + self.decay * progress * self.steps)
-        floor = jnp.maximum(jnp.minimum(jnp.minimum(1, self.first) / 255 / reach, self.most), self.least) * (
-            1 - progress
-        )
+        one_level = jnp.minimum(1, self.first) / 255 / reach
+        floor = jnp.maximum(jnp.minimum(one_level, self.most), self.least) * (1 - progress)
         return Population(candidate.delta - jnp.maximum(share, floor) * steepest(momentum, constraint), momentum)
 
 
