@@ -145,7 +145,7 @@ class SearchLog(BaseModel, frozen=True):
 
     `passes` counts runs of the encoder, and `work` the same in whole passes: a local one counts as its share.
     With --smallest-epsilon, `smallest_levels` is the least budget at which the margins held, if they ever did.
-    `margin` is the fitness above which a search that stops on success does so. Without one, the run's applies.
+    `margin` is the fitness above which a search that stops on success does so, if that is above the run's.
     `responded` is false if every gradient was zero or not finite, so that the search was no better than chance.
     `versions` holds those of the search's libraries that differ from `run.json`'s, after a resume under others.
     """
@@ -159,7 +159,7 @@ class SearchLog(BaseModel, frozen=True):
     seconds: float
     attempts: list[Attempt] = []
     smallest_levels: int | float | None = None
-    margin: float | None = None
+    margin: float = 0.0
     responded: bool = True
     versions: dict[str, str] = {}
 

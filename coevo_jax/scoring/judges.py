@@ -72,7 +72,7 @@ def summarise_judge(info: RunInfo, entry: Entry, scored: Sequence[ScoredSample])
         revision=entry.judge.revision,
         longest_edge=entry.judge.longest_edge,
         transfer_from=info.model.name if info.model and entry.judge.revision != info.model.revision else None,
-        stopped_early=any(log.attempts and log.fitness > (log.margin or margin) for log in logs),
+        stopped_early=any(log.attempts and log.fitness > max(log.margin, margin) for log in logs),
         defence=entry.defence,
         searched_through=entry.searched_through,
         tasks=tasks,
