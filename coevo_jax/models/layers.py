@@ -129,17 +129,17 @@ class Attention(nnx.Module):
         """Each is [batch, tokens, heads, head size]. `project` applies a layer, and may arrange its result."""
         return self._by_head(_damped(project(self.k, context), self.damping)), self._by_head(project(self.v, context))
 
-    def read(self, queries: Array, k: Array, v: Array, mask: Array | None) -> Array:
-        """Attend to keys and values that are already made."""
-        return self.out(self.attend(self.q(queries), k, v, mask))
+    def read(self, queries: Array, k: Array, v: Array, mask: Array | None, moving: int | None = None) -> Array:
+        """Attend to keys and values that are already made. `moving` is as in `ops.attend`."""
+        return self.out(self.attend(self.q(queries), k, v, mask, moving))
 
-    def attend(self, q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
+    def attend(self, q: Array, k: Array, v: Array, mask: Array | None = None, moving: int | None = None) -> Array:
         """What lies between the layers `q` and `out`."""
         if mask is not None and mask.ndim == 3:
             mask = jnp.repeat(mask, self.heads, axis=0)
         inputs = self._by_head(_damped(q, self.damping)), k, v
         batches = (x.swapaxes(1, 2).reshape(-1, x.shape[1], x.shape[3]) for x in inputs)
-        out = ops.attend(*batches, None if mask is None else jnp.where(mask, 0.0, -1e30))
+        out = ops.attend(*batches, None if mask is None else jnp.where(mask, 0.0, -1e30), moving)
         return out.reshape(-1, self.heads, *out.shape[1:]).swapaxes(1, 2).reshape(q.shape)
 
     def _by_head(self, x: Array) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -124,6 +125,15 @@ class Scope:
     def complete(self, x: Array) -> Array:
         """A row for every token, from the rows that this pass has computed."""
         return self.mix(lambda x, area, others: x if area is None else area.tokens.back(x) + others, x)
+
+    def with_others(self, x: Array) -> Array:
+        """As `complete`, where the order does not matter: this pass's rows come first."""
+        if self.is_local:
+            return jnp.concatenate([x, self.store.pop(0)])
+        if self.area is not None:
+            tokens = self.area.tokens
+            self.store.append(ops.rows(x, jnp.argsort(tokens.inverse)[len(tokens.index) :]))
+        return x
 
 
 @jax.jit

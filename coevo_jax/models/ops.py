@@ -153,9 +153,12 @@ def _activate_backward(function: Callable[[Array], Array], dtype: DTypeLike, kep
 activate.defvjp(lambda function, dtype, x, bias: (function(x + bias), (cast(x, dtype), bias)), _activate_backward)
 
 
-@jax.custom_vjp
-def attend(q: Array, k: Array, v: Array, bias: Array | None = None) -> Array:
-    """softmax(q k' + bias) v on [batch, tokens, width], in their type. `q` is scaled, and `bias` is a constant mask."""
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def attend(q: Array, k: Array, v: Array, bias: Array | None = None, moving: int | None = None) -> Array:
+    """softmax(q k' + bias) v on [batch, tokens, width], in their type. `q` is scaled, and `bias` is a constant mask.
+
+    If only the first keys and values are `moving`, the others get no gradient.
+    """
     return unfused(lambda q, k, v, bias: _mixed(_weights(q, k, bias), v))(q, k, v, bias)
 
 
@@ -171,7 +174,7 @@ def _mixed(a: Array, b: Array) -> Array:
     return cast(_einsum("bij,bjk->bik", a, b), a.dtype)
 
 
-def _attend_forward(q: Array, k: Array, v: Array, bias: Array | None) -> tuple[Array, Any]:
+def _attend_forward(q: Array, k: Array, v: Array, bias: Array | None, moving: int | None) -> tuple[Array, Any]:
     weights = unfused(_weights)(q, k, bias)
     out = unfused(_mixed)(weights, v)
     return out, (q, k, v, weights, out)
@@ -183,11 +186,15 @@ def _for_logits(weights: Array, v: Array, out: Array, cotangent: Array) -> Array
     return (weights * (_einsum("bqd,bkd->bqk", cotangent, v) - mean)).astype(v.dtype)
 
 
-def _attend_backward(kept: Any, cotangent: Array) -> tuple[Array, Array, Array, None]:
+def _attend_backward(moving: int | None, kept: Any, cotangent: Array) -> tuple[Array, Array, Array, None]:
     q, k, v, weights, out = kept
     for_logits, mixed = _for_logits(weights, v, out, cotangent), unfused(_mixed)
-    for_k, for_v = (transposed(mixed(transposed(a), b)) for a, b in ((q, for_logits), (cotangent, weights)))
-    return mixed(for_logits, k), for_k, for_v, None
+
+    def for_keys(by_query: Array, by_pair: Array) -> Array:
+        first = transposed(mixed(transposed(by_query), by_pair[..., :moving]))
+        return jnp.pad(first, ((0, 0), (0, k.shape[1] - first.shape[1]), (0, 0)))
+
+    return mixed(for_logits, k), for_keys(q, for_logits), for_keys(cotangent, weights), None
 
 
 attend.defvjp(_attend_forward, _attend_backward)

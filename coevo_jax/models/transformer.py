@@ -26,8 +26,8 @@ class Layer(nnx.Module):
         queries = context = self.standardise(x)
         if rows is not None:
             x, queries = x[rows], context[rows]
-        memory = self.attention.keys_and_values(context, lambda layer, x: scope.complete(layer(x)))
-        x = x + self.attention.read(queries, *memory, mask)
+        memory = self.attention.keys_and_values(context, lambda layer, x: scope.with_others(layer(x)))
+        x = x + self.attention.read(queries, *memory, mask, moving=len(context))
         return x + self.mlp(self.standardise(x))
 
 
