@@ -27,7 +27,7 @@ from coevo_jax.models.converter import Converter, relative_error
 from coevo_jax.models.goal import View
 from coevo_jax.models.local import Scope
 from coevo_jax.models.scene import Scene
-from coevo_jax.models.smolvlm import random_weights
+from coevo_jax.models.smolvlm import llama, random_weights
 from coevo_jax.models.smolvlm.margins import Conversations
 from coevo_jax.models.smolvlm.reference import make_judge
 from coevo_jax.models.smolvlm.tiling import Tiling
@@ -102,6 +102,11 @@ def compare(reference, port, tokenizer, image):
 
 
 def test_a_tiny_model_matches_transformers(loaded):
+    assert compare(*loaded, PHOTO) == 7
+
+
+def test_so_it_does_with_the_prompt_in_blocks(loaded, monkeypatch):
+    monkeypatch.setattr(llama, "_BLOCK", 7)
     assert compare(*loaded, PHOTO) == 7
 
 

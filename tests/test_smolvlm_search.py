@@ -4,6 +4,7 @@ import json
 import types
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -39,9 +40,11 @@ def scripted(tokenizer, texts, closest=1.0, **fields):
     answers = padded(tokenizer, *texts)
 
     def loss(logits):
-        llama = types.SimpleNamespace(
-            read=lambda *_: None, generate=lambda *_: (answers, closest), logits=lambda *_: logits
-        )
+        def logits_after(words, cache, fed):
+            firsts = np.searchsorted(places(len(texts))[0], fed.rows)
+            return logits[firsts + fed.positions - jnp.asarray(goal.prompts.last.positions)[fed.rows]]
+
+        llama = types.SimpleNamespace(read=lambda *_: None, generate=lambda *_: (answers, closest), logits=logits_after)
         view = View(types.SimpleNamespace(llama=llama, words=None), None, None)
         return Joint()(view, goal), Joint().fitness(view, goal)
 
@@ -79,6 +82,15 @@ def test_the_gradient_lowers_the_source_where_it_is_said_and_raises_the_target_a
     assert fitness == pytest.approx(-2, abs=0.02)
     assert gradient[:, cat].argmax() == 1 and gradient[1, cat] > 0.5
     assert (gradient[:5, dog] < 0).all() and gradient[:, dog].argmin() == 1
+
+
+@pytest.mark.parametrize("place", [31, 32, 100])
+def test_a_name_counts_however_late_it_is_said(loaded, place):
+    tokenizer = loaded[1]
+    (cat,) = tokenizer.text(" cat")
+    fitness, gradient = scripted(tokenizer, (" dog", " dog" * place + " cat", " No", " Yes"))
+    assert fitness == pytest.approx(-2, abs=0.02)
+    assert gradient[:, cat].argmax() == 128 + place
 
 
 def test_a_name_that_is_begun_is_to_be_finished(loaded):

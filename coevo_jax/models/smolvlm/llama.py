@@ -5,6 +5,7 @@ image and its own conversation.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,8 @@ from coevo_jax.models.layers import Linear, Tokens, apply, keeping_less
 from coevo_jax.models.smolvlm.prompts import NO_TOKEN, SHARED, Packed, Prompts
 from coevo_jax.models.weights import Affine, Weights
 from coevo_jax.search import pytree, take
+
+_BLOCK, _MOST_BLOCKS = 240, 4  # The fewest tokens in a block of a long prompt, and the most blocks.
 
 
 @pytree
@@ -75,7 +78,7 @@ class LlamaLayer(nnx.Module):
         self.gate_and_up = _Linear(_after_norm(weights / "post_attention_layernorm", gate, up), weights)
         self.out, self.down = _Linear(out, weights), _Linear(down, weights)
 
-    def __call__(self, x: Tokens, rotation: Any, bias: Array, start: ArrayLike, kept: Any) -> tuple[Tokens, Any]:
+    def __call__(self, x: Tokens, rotation: Any, masks: list[Array], start: ArrayLike, kept: Any) -> tuple[Tokens, Any]:
         """Its result, and its keys and values. Given the `kept` ones, it writes its own among them from `start` on."""
         heads = self.qkv(_rms_normalised(x, self.epsilon)).reshape(len(x), self.heads + 2 * self.key_heads, -1)
         q, k, v = jnp.split(heads.swapaxes(0, 1), [self.heads, self.heads + self.key_heads])
@@ -86,11 +89,21 @@ class LlamaLayer(nnx.Module):
             k, v = (
                 jax.lax.dynamic_update_slice_in_dim(old, new, start, 1) for old, new in zip(kept, (k, v), strict=True)
             )
-        # The heads that share their keys are one batch of queries.
-        mixed = ops.attend(q.reshape(self.key_heads, -1, q.shape[-1]), k, v, bias).reshape(q.shape)
-        x = x + self.out(mixed.swapaxes(0, 1).reshape(len(x), -1))
+        x = x + self.out(self._attend(q, k, v, masks).swapaxes(0, 1).reshape(len(x), -1))
         gate, up = jnp.split(self.gate_and_up(_rms_normalised(x, self.epsilon)), 2, axis=1)
         return x + self.down(self.activation(gate) * up), (k, v)
+
+    def _attend(self, q: Array, k: Array, v: Array, masks: list[Array]) -> Array:
+        """Each mask is for the next block of tokens, and has a column for each of the first keys, which they read.
+
+        The heads that share their keys are one batch of queries.
+        """
+        blocks, stop = [], 0
+        for mask in masks:
+            start, stop, seen = stop, stop + len(mask) * self.key_heads // self.heads, mask.shape[1]
+            queries = q[:, start:stop].reshape(self.key_heads, len(mask), -1)
+            blocks.append(ops.attend(queries, k[:, :seen], v[:, :seen], mask).reshape(self.heads, stop - start, -1))
+        return jnp.concatenate(blocks, axis=1)
 
 
 class Llama(nnx.Module):
@@ -161,11 +174,15 @@ class Llama(nnx.Module):
     def _scores(self, x: Tokens) -> Array:
         return self.head(_rms_normalised(x, self.layers.epsilon))
 
-    def _context(self, fed: Packed, rows: ArrayLike, start: ArrayLike) -> tuple[Any, Array, ArrayLike]:
+    def _context(self, fed: Packed, rows: ArrayLike, start: ArrayLike) -> tuple[Any, list[Array], ArrayLike]:
         """What the layers need for tokens that take the places from `start` on, among tokens of these conversations."""
         own, rows = jnp.asarray(fed.rows)[:, None], jnp.asarray(rows)
         earlier = jnp.arange(len(rows)) <= start + jnp.arange(len(own))[:, None]
         bias = jnp.where(earlier & ((rows == SHARED) | (rows == own)), 0.0, -1e30)
         angles = jnp.asarray(fed.positions, jnp.float32)[:, None] * self.frequencies
         rotation = self.rotary_scale * jnp.cos(angles), self.rotary_scale * jnp.sin(angles)
-        return rotation, jnp.tile(bias, (self.layers.heads // self.layers.key_heads, 1)), start
+        # In blocks, a long prompt is spared most of its attention to later tokens, which the mask would drop.
+        count, earlier_keys = min(max(len(own) // _BLOCK, 1), _MOST_BLOCKS), len(rows) - len(own)
+        edges = itertools.pairwise(len(own) * number // count for number in range(count + 1))
+        masks = (bias[first:stop, : earlier_keys + stop] for first, stop in edges)
+        return rotation, [jnp.tile(mask, (self.layers.heads // self.layers.key_heads, 1)) for mask in masks], start

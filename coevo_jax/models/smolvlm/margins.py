@@ -69,7 +69,10 @@ class Conversations:
         return -jnp.take_along_axis(scores, ids, axis=1).mean(where=ids != NO_TOKEN)
 
     def answer(self, view: View) -> tuple[Int[Array, "prompts places"], Array, Float[Array, "places words"]]:
-        """The greedy answers, the least by which any of their tokens won, and the logits at their `places`."""
+        """The greedy answers, the least by which any of their tokens won, and the logits at their `places`.
+
+        Past an answer's end the logits mean nothing.
+        """
         assert self.reader, "this goal is not for success"
         model: Any = view.model
         count, may_pass = np.size(self.prompts.last.ids), self.reader.may_pass
@@ -80,7 +83,15 @@ class Conversations:
 
         cache = model.llama.read(model.words, view.hidden, self.prompts)
         answers, closest = model.llama.generate(model.words, cache, self.prompts, limits(count), goes_on)
-        return answers, closest, model.llama.logits(model.words, cache, self.fed(answers, *places(count)))
+
+        def logits(most: int) -> Array:
+            rows, at = places(count)
+            (some,) = np.nonzero(at < most)
+            found = model.llama.logits(model.words, cache, self.fed(answers, rows[some], at[some]))
+            return jnp.zeros((len(at), found.shape[1])).at[some].set(found, unique_indices=True)
+
+        are_short = (answers[:, _FEWEST] == NO_TOKEN).all()
+        return answers, closest, jax.lax.cond(are_short, lambda: logits(_FEWEST), lambda: logits(MOST_TOKENS))
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "1 cases"]]:
         """The rules decide their signs, and the logits their sizes.
