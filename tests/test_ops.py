@@ -61,11 +61,18 @@ def test_attention_and_its_gradients_under_vmap(tokens, width, dtype, tolerance)
         assert max(map(relative_error, both_ways(tuned), both_ways(plain), strict=True)) < tolerance
 
 
-def test_the_units_added_for_a_cpus_cache_change_nothing():
+def test_the_units_and_the_twins_added_for_a_cpu_change_nothing():
     x, *arrays = normal((5, 8), (8, 2048), (2048,), (2048, 8), (8,))
     wide, exact = (
-        Mlp(Affine(*arrays[:2]), Affine(*arrays[2:]), "gelu", Weights({}, on_cpu=it)) for it in (True, False)
+        Mlp(Affine(*arrays[:2]), Affine(*arrays[2:]), "gelu", Weights({}, on_cpu=it).for_tower())
+        for it in (True, False)
     )
     assert len(wide.first.bias) > len(exact.first.bias) == 2048
-    both_ways = jax.jit(lambda mlp: (mlp(x), jax.grad(lambda x: mlp(x).sum())(x)))
+    assert wide.first.twin is not None and exact.first.twin is None
+
+    @jax.jit
+    def both_ways(mlp):
+        for_layers, for_x = jax.grad(lambda mlp, x: mlp(x).sum(), (0, 1))(mlp, x)
+        return mlp(x), for_x, for_layers.second.kernel[:2048]
+
     assert max(map(relative_error, both_ways(wide), both_ways(exact), strict=True)) < 1e-5

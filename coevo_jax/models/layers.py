@@ -28,11 +28,13 @@ def apply(layer: Callable[..., Array], *inputs: Any) -> Array:
 
 
 def keeping_less(body: Callable[..., Any]) -> Callable[..., Any]:
-    """A loop's body whose backward pass keeps only what linear layers gave, and works out the rest again.
+    """A loop's body whose backward pass keeps what linear layers and attention gave, and works out the rest again.
 
     The rest is cheap, but with attention's weights it is most of the memory.
     """
-    return jax.checkpoint(body, prevent_cse=False, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
+    policies = jax.checkpoint_policies
+    kept = policies.dots_with_no_batch_dims_saveable, policies.save_only_these_names(ops.ATTENDED)
+    return jax.checkpoint(body, prevent_cse=False, policy=policies.save_from_both_policies(*kept))
 
 
 def parts[Part](module: Any, kind: type[Part]) -> list[Part]:
@@ -52,12 +54,14 @@ def _damped(x: Array, share: Array | None) -> Array:
 class Linear(nnx.Module):
     """An affine map along the last axis. An `adapter`, two thin matrices, adds their product to the kernel.
 
-    `exact` is as in `ops.product`.
+    `exact` is as in `ops.product`, and `twin` as in `ops.twin_product`.
     """
 
     def __init__(self, affine: Affine, weights: Weights, exact: bool = False) -> None:
         self.exact = exact
         self.kernel = np.ascontiguousarray(affine.kernel, weights.dtype)
+        wants_twin = weights.twins and self.kernel.dtype == np.float32
+        self.twin = nnx.data(np.ascontiguousarray(affine.kernel.T, np.float32) if wants_twin else None)
         self.bias = affine.bias
         self.adapter: tuple[Array, Array] | None = nnx.data(None)
 
@@ -67,7 +71,10 @@ class Linear(nnx.Module):
     def times(self, x: Array) -> Tokens:
         """The rows of `x` times the kernel, without the bias."""
         rows, product = x.reshape(-1, x.shape[-1]), functools.partial(ops.product, "ni,io->no", self.kernel.dtype)
-        result = product(rows, self.kernel, self.exact)
+        if self.twin is None:
+            result = product(rows, self.kernel, self.exact)
+        else:
+            result = ops.twin_product(rows, self.kernel, self.twin)
         return result if self.adapter is None else result + functools.reduce(product, self.adapter, rows)
 
 

@@ -14,9 +14,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 
 from coevo_jax.models.fusion import cast, converted, transposed, unfused
+
+ATTENDED = "attended"  # The name of `attend`'s result, for a policy of `jax.checkpoint`.
 
 
 def _wide(x: Array) -> Array:
@@ -66,6 +69,25 @@ def _product_backward(spec: str, dtype: DTypeLike, exact: bool, kept: Any, cotan
 
 
 product.defvjp(_product_forward, _product_backward)
+
+
+@jax.custom_vjp
+def twin_product(x: Array, kernel: Array, twin: Array) -> Array:
+    """`x @ kernel` in float32, given the kernel's transpose as a `twin` array of its own.
+
+    A CPU reads a matrix faster if the sum runs along its rows. That holds for the twin on the way forward, and for the
+    kernel on the way back.
+    """
+    return _einsum("ni,oi->no", x, twin)
+
+
+def _twin_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, None]:
+    for_x, for_kernel = jax.vjp(functools.partial(product, "ni,io->no", jnp.float32), *kept)[1](cotangent)
+    return for_x, for_kernel, None
+
+
+# Through `fun`, a policy of `jax.checkpoint` sees the product, and can keep its result.
+twin_product.defvjp(lambda x, kernel, twin: (twin_product.fun(x, kernel, twin), (x, kernel)), _twin_backward)
 
 
 @jax.custom_vjp
@@ -176,7 +198,7 @@ def _mixed(a: Array, b: Array) -> Array:
 
 def _attend_forward(q: Array, k: Array, v: Array, bias: Array | None, moving: int | None) -> tuple[Array, Any]:
     weights = unfused(_weights)(q, k, bias)
-    out = unfused(_mixed)(weights, v)
+    out = checkpoint_name(unfused(_mixed)(weights, v), ATTENDED)
     return out, (q, k, v, weights, out)
 
 

@@ -37,18 +37,24 @@ class Weights:
         tensors: Under the names and in the layouts of transformers.
         dtype: The type of the products' operands.
         on_cpu: Whether to shape the matrices for a processor's cache.
+        twins: Whether each linear layer holds its matrix twice, for `ops.twin_product`.
     """
 
     tensors: Mapping[str, np.ndarray]
     dtype: Any = np.float32
     on_cpu: bool = False
     prefix: str = ""
+    twins: bool = False
 
     def __truediv__(self, name: str) -> "Weights":
         return dataclasses.replace(self, prefix=f"{self.prefix}{name}.")
 
     def __getitem__(self, name: str) -> Floats:
         return np.asarray(self.tensors[self.prefix + name], np.float32)
+
+    def for_tower(self) -> "Weights":
+        """A vision tower takes nearly all of a search's time, so on a CPU its matrices are worth twice their memory."""
+        return dataclasses.replace(self, twins=self.on_cpu)
 
     def get(self, name: str) -> Floats | None:
         """A tensor that only some checkpoints have."""

@@ -27,7 +27,7 @@ class Florence2(Encoder):
 
     def __init__(self, weights: Weights, config: dict[str, Any], language: bool = False) -> None:
         super().__init__(config, weights.count())
-        self.tower = Davit(weights / "model.vision_tower", config["vision_config"], self.size)
+        self.tower = Davit(weights.for_tower() / "model.vision_tower", config["vision_config"], self.size)
         self.grid = self.tower.stages[-1].side
         self.has_local_passes = all(stage.side % self.grid == 0 for stage in self.tower.stages)
         projector = weights / "model.multi_modal_projector"

@@ -60,7 +60,7 @@ class OwlVit(Encoder):
             LayerNorm(norm, vision["layer_norm_eps"])
             for norm in (tower / "pre_layernorm", tower / "post_layernorm", weights / "layer_norm")
         )
-        self.tower = Transformer(tower, vision)
+        self.tower = Transformer(tower.for_tower(), vision)
         exact = Weights(weights.tensors)  # Scores and boxes are compared with thresholds.
         self.class_head = Linear((weights / "class_head.dense0").affine(), weights)
         self.shift, self.scale = (Linear((weights / f"class_head.logit_{name}").affine(), exact) for name in _GAINS)
