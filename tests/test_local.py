@@ -113,7 +113,7 @@ def test_the_active_cells_hold_the_box_and_their_number_fixes_all_shapes(true_wi
     needed = touched_cells((left, top, min(left + width, 640), min(top + height, 480)), 640, 480, 24)
     cells = active_cells(needed, true_windows.windows)
     assert cells[needed].all()
-    assert cells.sum() in (121, 169, 225, 324, 576)
+    assert cells.sum() in (81, 121, 169, 225, 324, 576)
     square = np.zeros_like(cells)
     square[: (side := round(np.sqrt(cells.sum()))), :side] = True
     area = true_windows.area(cells)

@@ -9,8 +9,8 @@ from coevo_jax.data.samples import Box
 
 Shape = int | tuple[int, ...]  # Of a grid: its side, or its rows and columns.
 
-# The cells of a local pass, as the side of a square over the grid's. The second holds a box of a quarter of the image.
-_ACTIVE_SIDES = (11 / 24, 13 / 24, 15 / 24, 18 / 24)
+# The cells of a local pass, as the side of a square over the grid's. The third holds a box of a quarter of the image.
+_ACTIVE_SIDES = (9 / 24, 11 / 24, 13 / 24, 15 / 24, 18 / 24)
 
 
 def covered_cells(box: Box, width: int, height: int, grid: Shape) -> np.ndarray:
