@@ -193,4 +193,5 @@ def test_the_demo_on_real_weights(tmp_path):
     commands.command("run", "--out", tmp_path / "demo")
     record = json.loads((tmp_path / "demo" / "samples" / "chelsea.json").read_text())
     assert record["verdicts"]["owlvit"]["clean"]["rc"]["text"] == "cat"
-    assert record["search"]["fitness"] > record["search"]["clean_fitness"]
+    assert record["verdicts"]["owlvit"]["changed"]["rc"]["text"] == "dog"
+    assert record["search"]["fitness"] > 0 > record["search"]["clean_fitness"]
