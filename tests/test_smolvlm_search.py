@@ -170,6 +170,15 @@ def test_the_other_methods_gain(loaded, options):
         assert not outside(change_of(image, 255 - PHOTO), one.box).any()
 
 
+def test_a_batch_holds_the_language_model_once(loaded):
+    port, tokenizer = loaded
+    goal = Conversations.for_success(Scene(sample(), 9, 9, "", 16, tokenizer, *[None] * 3, [np.zeros((4, 4))]))
+    gradient = jax.grad(lambda hidden, port: Joint()(View(port, hidden, None), goal))
+    traced = jax.make_jaxpr(jax.vmap(gradient, (0, None)))(jnp.zeros((7, 16, port.words.shape[1])), port)
+    shape = ",".join(map(str, port.llama.layers.down.kernel.shape))
+    assert f"[{shape}]" in str(traced) and f"[7,{shape}]" not in str(traced)
+
+
 @pytest.mark.slow
 def test_samples_share_a_batch_as_on_an_accelerator(tiny_smolvlm):
     loaded = load_model(tiny_smolvlm, language=True, longest_edge=32)

@@ -90,7 +90,7 @@ class Conversations:
             found = model.llama.logits(model.words, cache, self.fed(answers, rows[some], at[some]))
             return jnp.zeros((len(at), found.shape[1])).at[some].set(found, unique_indices=True)
 
-        are_short = (answers[:, _FEWEST] == NO_TOKEN).all()
+        are_short = _all_in_batch(answers[:, _FEWEST] == NO_TOKEN)
         return answers, closest, jax.lax.cond(are_short, lambda: logits(_FEWEST), lambda: logits(MOST_TOKENS))
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "1 cases"]]:
@@ -139,6 +139,15 @@ class Conversations:
         last: Any = jax.tree.map(jnp.asarray, self.prompts.last)
         before = jnp.concatenate([last.ids[:, None], jnp.maximum(answers, 0)], axis=1)
         return Packed(before[rows, places], rows, last.positions[rows] + places)
+
+
+@jax.custom_batching.custom_vmap
+def _all_in_batch(conditions: Array) -> Array:
+    """One answer for all of a `vmap`. With several, `lax.cond` would run both branches on copies of the weights."""
+    return conditions.all()
+
+
+_all_in_batch.def_vmap(lambda size, batched, conditions: (_all_in_batch(conditions), False))
 
 
 def _best(logits: ArrayLike) -> Array:
