@@ -27,16 +27,16 @@ def time_ours(weights: Path, settings: Settings, devices: int, repeats: int) -> 
 def time_all(checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, peer: str) -> dict[str, Any]:
     """The figures of generations on one device, as in `_side_by_side`.
 
-    On a CPU the three take turns, since a shared machine's speed drifts. JAX holds a GPU's memory, so there each ends
-    before the next starts.
+    If all three fit a CPU's memory they take turns, since a shared machine's speed drifts. Otherwise, and on a GPU,
+    whose memory JAX holds, each ends before the next starts.
     """
     with contextlib.ExitStack() as running:
         waiting: dict[Child, list[float]] = {}
-        ours = []
+        ours: list[dict[str, Any]] = []
         for mode in ("box", "all"):
             timer = running.enter_context(_timer(weights, dataclasses.replace(settings, recompute=mode), 1))
             conditions = timer.call("conditions", {})
-            if conditions["platform"] == "cpu":
+            if waiting or (not ours and timer.call("leaves_room", {})):
                 waiting[timer] = []
             else:
                 ours.append(_figures(timer, [], repeats))

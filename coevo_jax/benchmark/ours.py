@@ -17,6 +17,7 @@ from coevo_jax.errors import InputError
 from coevo_jax.models import ops, ports
 from coevo_jax.search import Objective
 from coevo_jax.settings import Settings
+from coevo_jax.support.memory import host_limit
 
 
 class Timer:
@@ -39,6 +40,11 @@ class Timer:
     def conditions(self) -> dict[str, str]:
         """What the baseline must match."""
         return {"platform": self.executor.device.platform, "precision": self.precision}
+
+    def leaves_room(self) -> bool:
+        """Whether a CPU can hold the other two sides as well. Each needs about half as much again as local passes."""
+        needed = peak_resident_bytes() + devices.memory_needed(self.executor.program(self.prepared).compiled)
+        return self.executor.device.platform == "cpu" and 4 * needed < host_limit()
 
     def time(self) -> float:
         """The seconds a generation in one more call of the compiled search."""
