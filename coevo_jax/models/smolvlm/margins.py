@@ -90,7 +90,7 @@ class Conversations:
             found = model.llama.logits(model.words, cache, self.fed(answers, rows[some], at[some]))
             return jnp.zeros((len(at), found.shape[1])).at[some].set(found, unique_indices=True)
 
-        are_short = _all_in_batch(answers[:, _FEWEST] == NO_TOKEN)
+        are_short = _all_in_batch(answers[:, _FEWEST:] == NO_TOKEN)
         return answers, closest, jax.lax.cond(are_short, lambda: logits(_FEWEST), lambda: logits(MOST_TOKENS))
 
     def margins(self, view: View, box_weight: float) -> list[Float[Array, "1 cases"]]:
