@@ -124,6 +124,8 @@ def test_an_edit_of_a_defence_reaches_no_process_that_is_using_it(tmp_path, monk
         assert child.call("level") == 1
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_run_gives_each_defence_its_own_image(tmp_path, tiny_owlvit, monkeypatch):
     (tmp_path / "mine.py").write_text("def coarse(pixels):\n    return pixels // 2 * 2\n")
     monkeypatch.chdir(tmp_path)

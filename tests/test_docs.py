@@ -32,6 +32,8 @@ def unoptimised():
     jax.clear_caches()
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("example", SCRIPTS, ids=range(len(SCRIPTS)))
 def test_the_python_examples_run(example, tiny_owlvit, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -49,7 +49,7 @@ def test_every_method_keeps_its_budget_region_and_passes_and_gives_its_own_image
 @pytest.mark.parametrize(
     "name",
     [
-        name if name == "tlm-ic" else pytest.param(name, marks=pytest.mark.slow)
+        pytest.param(name, marks=[pytest.mark.slow, *[pytest.mark.ci] * (name == "tlm-ic")])
         for name in ("tlm-ic", "coevo-lora", "craft", "mf-it", "mf-ii", "mix-attack")
     ],
 )

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -14,6 +15,8 @@ import coevo_jax
 from tests import commands
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_toy_family_with_its_own_task_gets_a_search_a_judge_and_a_report(tmp_path, monkeypatch):
     package = shutil.copytree(Path(coevo_jax.__file__).parent, tmp_path / "coevo_jax")
     shutil.copy(Path(__file__).with_name("toy_family.py"), package / "models" / "toy.py")

@@ -110,6 +110,8 @@ def here(words, monkeypatch, capsys):
     return command
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_an_own_encoder_is_mended_searched_judged_as_transfer_resumed_and_refused_once_changed(
     write, words, here, tmp_path
 ):

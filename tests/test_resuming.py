@@ -58,6 +58,8 @@ def interruptible():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_killed_and_interrupted_it_equals_an_unbroken_run(data, settings, unbroken, tmp_path, interruptible):
     out = tmp_path / "run"
     stops = (signal.SIGKILL, 2, -signal.SIGKILL), (signal.SIGINT, 4, cli.INTERRUPTED), (signal.SIGTERM, 6, 143)

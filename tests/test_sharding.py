@@ -81,6 +81,8 @@ def two_hosts(words, devices_each):
     return logs
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_samples_spread_over_hosts_and_devices_give_the_same_images(words, alone, tmp_path):
     second, first = two_hosts([*words, "--out", tmp_path], 2)
     assert "3/3 samples" in first
@@ -89,6 +91,8 @@ def test_samples_spread_over_hosts_and_devices_give_the_same_images(words, alone
     assert commands.images(tmp_path) == commands.images(alone)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_one_image_has_its_population_spread_over_hosts(words, alone, tmp_path):
     cache = Path(os.environ["COEVO_CACHE"]) / "compiled"
     programs = set(cache.iterdir())

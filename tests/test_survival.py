@@ -48,6 +48,8 @@ def method(settings):
 """
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_sample_that_kills_the_search_is_passed_over_and_nothing_printed_is_lost(tmp_path, monkeypatch):
     (tmp_path / "hungry.py").write_text(HUNGRY)
     data, out = commands.dataset(tmp_path / "data", 4), tmp_path / "run"
