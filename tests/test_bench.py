@@ -6,10 +6,12 @@ from unittest import mock
 
 import jax
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from coevo_jax import bench, load_model
+from coevo_jax.benchmark import baseline
 from coevo_jax.benchmark.baseline import Baseline
 from coevo_jax.benchmark.sample import SAMPLE, photograph
 from coevo_jax.engine import programs
@@ -91,6 +93,15 @@ def test_the_peer_switches_its_attention_from_one_call_to_the_next(model, reques
         with mock.patch("torch.nn.functional.scaled_dot_product_attention", wraps=sdpa) as watched:
             peer.probe("measure", "eager", attention, 1, 1)
         assert watched.called == (attention == "sdpa")
+
+
+@pytest.mark.parametrize("phase", ["measure", "gradient"])
+def test_the_peer_skips_a_batch_that_would_get_it_killed(phase, tiny_owlvit, monkeypatch):
+    checkpoint = checkpoints.resolve(str(tiny_owlvit))
+    peer = Baseline(checkpoint.source, checkpoint.revision, dataclasses.asdict(Settings().checked()), "cpu", "float32")
+    quarter = psutil.virtual_memory().available // 4
+    monkeypatch.setattr(baseline, "peak_resident_bytes", lambda: psutil.Process().memory_info().rss + quarter)
+    assert [peer.probe(phase, "eager", "plain", batch, 1) is not None for batch in (1, 2, 9)] == [True, True, False]
 
 
 def test_the_peer_compiles_more_variants_than_dynamo_would_by_default(tiny_owlvit):

@@ -60,7 +60,8 @@ class Baseline:
         mock.patch.object(patterns, "_sfdp_init", lambda *_: None).start()  # It raises if that private name has gone.
         self._lay_out()
         self._losses: dict[str, Callable[[Tensor], Tensor]] = {"eager": self.loss}
-        self._resting_bytes, self._bytes_each = psutil.Process().memory_info().rss, {"sdpa": 0, "plain": 0}
+        self._resting_bytes = psutil.Process().memory_info().rss
+        self._bytes_each: dict[tuple[str, str], int] = {}  # For a candidate, by phase and kind of attention.
 
     def _lay_out(self) -> None:
         def tensor(values: np.ndarray) -> Tensor:
@@ -114,7 +115,7 @@ class Baseline:
     def probe(self, phase: str, mode: str, attention: str, batch: int, repeats: int) -> float | None:
         """Seconds a candidate for one way to run `gradient` or `measure`, or None if it does not fit the memory."""
         room = psutil.Process().memory_info().rss - self._resting_bytes + psutil.virtual_memory().available
-        if self.device == "cpu" and phase == "gradient" and batch * self._bytes_each[attention] > 0.8 * room:
+        if self.device == "cpu" and batch * self._bytes_each.get((phase, attention), 0) > 0.8 * room:
             return None  # The system would kill this process rather than raise.
         delta = self._noise(batch).clamp(self.lower, self.upper)
         try:
@@ -122,8 +123,7 @@ class Baseline:
         except torch.OutOfMemoryError:
             torch.cuda.empty_cache()
             return None
-        if phase == "gradient" and not self._bytes_each[attention]:
-            self._bytes_each[attention] = (peak_resident_bytes() - self._resting_bytes) // batch
+        self._bytes_each.setdefault((phase, attention), (peak_resident_bytes() - self._resting_bytes) // batch)
         return min(times) / batch
 
     def generations(self, gradient: Variant, measure: Variant, repeats: int) -> list[float]:

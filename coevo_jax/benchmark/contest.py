@@ -14,7 +14,7 @@ from coevo_jax.settings import Settings
 from coevo_jax.support.parent import Child
 from coevo_jax.support.progress import inform
 
-_PHASES = ("gradient", "measure")
+_PHASES = ("measure", "gradient")  # The one that needs less memory comes first, since only the peak can be read.
 _CLEARLY = 1.3  # More than a shared machine drifts between two probes.
 
 
