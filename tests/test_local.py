@@ -99,6 +99,11 @@ def test_a_local_pass_is_the_whole_one_with_the_other_tokens_held_constant(model
     assert relative_error(gradient, held_gradient) < 1e-4
 
 
+def test_only_a_tile_among_others_gets_the_fewest_cells():
+    rim = touched_cells((0, 0, 1, 3), 8, 8, 8)
+    assert (active_cells(rim, among_tiles=True).sum(), active_cells(rim).sum()) == (9, 16)
+
+
 @pytest.fixture(scope="module")
 def true_windows(tmp_path_factory):
     narrow = random_weights.BASE._replace(
@@ -113,7 +118,7 @@ def test_the_active_cells_hold_the_box_and_their_number_fixes_all_shapes(true_wi
     needed = touched_cells((left, top, min(left + width, 640), min(top + height, 480)), 640, 480, 24)
     cells = active_cells(needed, true_windows.windows)
     assert cells[needed].all()
-    assert cells.sum() in (81, 121, 169, 225, 324, 576)
+    assert cells.sum() in (121, 169, 225, 324, 576)
     square = np.zeros_like(cells)
     square[: (side := round(np.sqrt(cells.sum()))), :side] = True
     area = true_windows.area(cells)

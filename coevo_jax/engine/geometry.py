@@ -9,8 +9,10 @@ from coevo_jax.data.samples import Box
 
 Shape = int | tuple[int, ...]  # Of a grid: its side, or its rows and columns.
 
-# The cells of a local pass, as the side of a square over the grid's. The third holds a box of a quarter of the image.
-_ACTIVE_SIDES = (9 / 24, 11 / 24, 13 / 24, 15 / 24, 18 / 24)
+# The cells of a local pass, as the side of a square over the grid's. The second holds a box of a quarter of the image.
+_ACTIVE_SIDES = (11 / 24, 13 / 24, 15 / 24, 18 / 24)
+# For one tile of several, of which a box may touch only the rim. On a whole image so few cells weaken the search.
+_RIM_SIDE = 9 / 24
 
 
 def covered_cells(box: Box, width: int, height: int, grid: Shape) -> np.ndarray:
@@ -26,7 +28,10 @@ def covered_cells(box: Box, width: int, height: int, grid: Shape) -> np.ndarray:
 
 
 def active_cells(
-    needed: np.ndarray, windows: Callable[[int], list[tuple[np.ndarray, int]]] = lambda count: []
+    needed: np.ndarray,
+    windows: Callable[[int], list[tuple[np.ndarray, int]]] = lambda count: [],
+    *,
+    among_tiles: bool = False,
 ) -> np.ndarray:
     """The mask of the cells that a local pass computes: the `needed` ones, and the nearest others to fill a bucket.
 
@@ -35,7 +40,8 @@ def active_cells(
     grid = len(needed)
     places = np.indices(needed.shape).reshape(2, -1).T
     distances = np.square(places[:, None] - places[needed.ravel()]).sum(axis=2).min(axis=1)
-    for count in (math.ceil(side * grid - 1e-9) ** 2 for side in _ACTIVE_SIDES):
+    sides = (_RIM_SIDE, *_ACTIVE_SIDES) if among_tiles else _ACTIVE_SIDES
+    for count in (math.ceil(side * grid - 1e-9) ** 2 for side in sides):
         limits, active = windows(count), np.zeros(grid**2, bool)
         used = [np.zeros(touched.shape[1], bool) for touched, _ in limits]
         for cell in np.argsort(distances, stable=True):

@@ -169,7 +169,8 @@ def make_local(problem: Problem, frame: Frame, model: Encoder, method: Method) -
         needed[grid] = touched_cells(frame.edges, width, height, grid.shape)
     needed[frame.cells] = True
     squares = needed.reshape(-1, model.grid, model.grid)
-    active = np.concatenate([active_cells(square, model.windows) if square.any() else square for square in squares])
+    filled = functools.partial(active_cells, windows=model.windows, among_tiles=len(squares) > 1)
+    active = np.concatenate([filled(square) if square.any() else square for square in squares])
     cells = np.flatnonzero(active | (not method.loss.box_only)).astype(np.int32)
     weights = cell_weights(frame)[cells]
     return dataclasses.replace(problem, cells=cells, weights=weights, area=model.area(active)), float(active.mean())
