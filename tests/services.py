@@ -18,6 +18,9 @@ class Puppet:
     def echo(self, value):
         return value
 
+    def has_imported(self, module):
+        return module in sys.modules
+
     def noisy(self):
         print('{"result": "printed"}')
         os.write(1, b'{"result": "written"}\n\xff' + b"x" * 200_000)

@@ -9,6 +9,7 @@ import pytest
 
 from coevo_jax.errors import CallError, ChildError, InputError, Terminated
 from coevo_jax.support import logs
+from coevo_jax.support.launching import HeadStart
 from coevo_jax.support.parent import Child
 
 PUPPET = "tests.services:Puppet"
@@ -137,3 +138,23 @@ def test_a_child_that_gets_sigterm_ends_the_command_as_sigterm_does(child):
     os.kill(child._process.pid, signal.SIGTERM)
     with pytest.raises(Terminated):
         child.call("hang")
+
+
+def test_a_child_takes_the_process_that_has_imported_ahead_but_only_once():
+    with HeadStart(["colorsys"], {}) as head_start:
+        for ahead in (True, False):
+            with Child(PUPPET, {}, title="the puppet", head_start=head_start) as child:
+                assert child.call("has_imported", {"module": "colorsys"}) == ahead
+
+
+def test_a_head_start_that_has_died_is_replaced():
+    with HeadStart(["no_such_module"], {}) as head_start:
+        assert head_start._process.wait() == 1
+        with Child(PUPPET, {}, title="the puppet", head_start=head_start) as child:
+            assert child.call("echo", {"value": 2}) == 2
+
+
+def test_a_head_start_that_no_child_takes_is_ended():
+    with HeadStart([], {}) as head_start:
+        process = head_start._process
+    assert process.returncode == -signal.SIGKILL

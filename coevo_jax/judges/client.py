@@ -1,7 +1,9 @@
 """Asking any judge: an image file and a `Question` in, `Answers` out."""
 
+import contextlib
 import functools
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -16,10 +18,12 @@ from coevo_jax.models import own_judge
 from coevo_jax.models.checkpoints import Checkpoint
 from coevo_jax.models.family import Family
 from coevo_jax.models.pretrained import read_config, weight_file
+from coevo_jax.support.launching import HeadStart
 from coevo_jax.support.parent import Child
 from coevo_jax.tasks.answers import Answers, Question
 
 _SECONDS_UNTIL_HUNG = 1800
+_SERVER = "coevo_jax.judges.server"
 
 
 class Request(BaseModel, frozen=True):
@@ -54,11 +58,20 @@ def try_out(checkpoint: Checkpoint) -> None:
             pass
 
 
+def import_ahead(judges: Sequence[Checkpoint]) -> contextlib.AbstractContextManager[HeadStart | None]:
+    """Let the first judge import PyTorch beside the search. It loads no model and uses no GPU until it is needed."""
+    if not (judges and (family := judges[0].family).reference):
+        return contextlib.nullcontext()
+    return HeadStart(
+        [_SERVER, *(part.partition(":")[0] for part in (family.reference, family.judge))], judge_environment()
+    )
+
+
 class Judge:
     """A checkpoint's model in a child process, so that its GPU memory is free afterwards. Use it in `with`."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, head_start: HeadStart | None = None) -> None:
+        self._checkpoint, self._head_start = checkpoint, head_start
         self._start()
 
     def _start(self) -> None:
@@ -67,9 +80,16 @@ class Judge:
         if not family.bridged:
             place = self._checkpoint.source if family is own_judge.FAMILY else str(folder)
             arguments = {"family": family.name, "place": place, "longest_edge": self._checkpoint.longest_edge}
-            target, variables = "coevo_jax.judges.server:JudgeServer", judge_environment()
+            target, variables = f"{_SERVER}:JudgeServer", judge_environment()
             variables |= {"HF_HUB_OFFLINE": "1"} if family.claims else {}  # A config may name a backbone on the hub.
-            self._child = Child(target, arguments, title=title, environment=variables, timeout=_SECONDS_UNTIL_HUNG)
+            self._child = Child(
+                target,
+                arguments,
+                title=title,
+                environment=variables,
+                timeout=_SECONDS_UNTIL_HUNG,
+                head_start=self._head_start,
+            )
         else:  # A bridge's Python lacks our libraries, so it only turns pixels and prompts into token ids.
             environment = environments.find(family.name)
             self._child = environment.load(read_config(folder), weight_file(folder), title, _SECONDS_UNTIL_HUNG)

@@ -14,7 +14,7 @@ from coevo_jax.data.datasets import read_dataset
 from coevo_jax.data.images import as_pixels, load_image, save_png
 from coevo_jax.data.samples import Dataset, absolute, check_box, make_sample, sample_id
 from coevo_jax.hosts import Hosts
-from coevo_jax.judges.client import try_out
+from coevo_jax.judges.client import import_ahead, try_out
 from coevo_jax.pipeline.checking import check_run, record_start
 from coevo_jax.pipeline.judging import (
     CleanAnswers,
@@ -167,7 +167,16 @@ def execute(
             for judge in checked.judges if left else ():
                 try_out(judge)
             record_start(folder, checked, command)
-            for part in map(folder.through, (None, *defences)):
-                search_run(part, weights, info, hosts, quiet=quiet)
-            edge = settings.longest_edge
-            return Run(folder, judge_all(folder, checked.judges, defences, quiet=quiet, known=known, longest_edge=edge))
+            with import_ahead(checked.judges if left else ()) as head_start:
+                for part in map(folder.through, (None, *defences)):
+                    search_run(part, weights, info, hosts, quiet=quiet)
+                summary = judge_all(
+                    folder,
+                    checked.judges,
+                    defences,
+                    quiet=quiet,
+                    known=known,
+                    longest_edge=settings.longest_edge,
+                    head_start=head_start,
+                )
+            return Run(folder, summary)

@@ -22,6 +22,7 @@ from coevo_jax.runs.resuming import verify_images
 from coevo_jax.scoring.rules import score
 from coevo_jax.scoring.summary import Summary
 from coevo_jax.support.files import file_hash, hash_if_readable
+from coevo_jax.support.launching import HeadStart
 from coevo_jax.support.progress import Meter
 from coevo_jax.tasks.answers import Answers, Question, Verdict
 
@@ -85,15 +86,20 @@ def judge_all(
     quiet: bool,
     known: CleanAnswers | None = None,
     longest_edge: int | None = None,
+    head_start: HeadStart | None = None,
 ) -> Summary:
-    """Add the missing answers, then write the summary and the report. The caller holds the folder's lock."""
+    """Add the missing answers, then write the summary and the report. The caller holds the folder's lock.
+
+    `head_start` is the first judge's.
+    """
     models = [_with_edge(folder, model, longest_edge) for model in models]
     for model in models:
         identify(folder, model)  # A refusal of the last judge should not come after hours with the first.
     register_defences(folder, defences)
     verify_images(folder)
     for model in models:
-        judge_run(folder, model, defences, quiet=quiet, known=known)
+        judge_run(folder, model, defences, quiet=quiet, known=known, head_start=head_start)
+        head_start = None
     return reports.publish(folder)
 
 
@@ -117,6 +123,7 @@ def judge_run(
     *,
     quiet: bool = False,
     known: CleanAnswers | None = None,
+    head_start: HeadStart | None = None,
 ) -> None:
     """Store the model's answers without a defence and under each of `defences`. The caller holds the folder's lock.
 
@@ -132,7 +139,7 @@ def judge_run(
 
         @functools.cache
         def started() -> Judge:
-            judge = stack.enter_context(Judge(checkpoint))
+            judge = stack.enter_context(Judge(checkpoint, head_start))
             folder.info.judges |= dict.fromkeys(keys, info)
             folder.save_info()
             return judge

@@ -3,11 +3,8 @@
 import collections
 import contextlib
 import json
-import os
 import queue
 import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,15 +13,8 @@ from typing import IO, Any, cast
 from coevo_jax.errors import CallError, ChildError, InputError, KilledError, Terminated
 from coevo_jax.support import logs
 from coevo_jax.support.child import GREETING
+from coevo_jax.support.launching import HeadStart, end, launch
 
-_SERVE = "from coevo_jax.support.child import serve; serve()"
-# The child imports what the parent would, wherever the parent found it.
-_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[1:]; {_SERVE}"
-# Another Python keeps its own libraries. It sees this package's folder, but not its parent or the working folder.
-_FOREIGN_BOOTSTRAP = (
-    "import sys; sys.path[:] = [*sys.argv[2:], *filter(None, sys.path)]; "
-    f"package = sys.modules['coevo_jax'] = type(sys)('coevo_jax'); package.__path__ = sys.argv[1:2]; {_SERVE}"
-)
 _ERRORS: dict[str, type[Exception]] = {"input": InputError, "os": OSError, "call": CallError}
 _LAST_LINES = 20
 _LINE_LENGTH = 500
@@ -41,6 +31,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         timeout: Seconds of silence after which it counts as hung.
         python: Another interpreter to run it, which need not have this package or its dependencies.
         paths: Folders in which that interpreter looks for modules first.
+        head_start: Has a process to use in place of a new one. It was started with the same `environment`.
     """
 
     def __init__(
@@ -53,21 +44,12 @@ class Child(contextlib.AbstractContextManager["Child"]):
         timeout: float | None = None,
         python: Path | None = None,
         paths: Sequence[Path] = (),
+        head_start: HeadStart | None = None,
     ) -> None:
         self._title, self._timeout, self.closed = title, timeout, False
         self._output = logs.current()
         self._output.begin(title)
-        own = [sys.executable, "-u", "-c", _BOOTSTRAP, *sys.path]
-        self._process = subprocess.Popen(
-            [python, "-u", "-E", "-c", _FOREIGN_BOOTSTRAP, Path(__file__).parents[1], *paths] if python else own,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**os.environ, **(environment or {})},
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops the child.
-        )
+        self._process = (head_start and head_start.take()) or launch(environment, python, paths)
         self._requests = cast(IO[str], self._process.stdin)
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._last_lines: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
@@ -101,13 +83,11 @@ class Child(contextlib.AbstractContextManager["Child"]):
         return reply["result"]
 
     def close(self) -> None:
-        """End the process and all that it started, and wait for it, so that its memory, on a GPU too, is free."""
+        """End the process, as `launching.end` does."""
         if self.closed:
             return
         self.closed = True
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # The group has ended already.
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        end(self._process)
         self._log_reader.join(timeout=2)
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
