@@ -61,8 +61,9 @@ def test_attention_and_its_gradients_under_vmap(tokens, width, dtype, tolerance)
         assert max(map(relative_error, both_ways(tuned), both_ways(plain), strict=True)) < tolerance
 
 
-def test_the_units_and_the_twins_added_for_a_cpu_change_nothing():
-    x, *arrays = normal((5, 8), (8, 2048), (2048,), (2048, 8), (8,))
+@pytest.mark.parametrize("rows", [5, 1024], ids=["few rows", "so many that the operands change places"])
+def test_the_units_and_the_twins_added_for_a_cpu_change_nothing(rows):
+    x, *arrays = normal((rows, 8), (8, 2048), (2048,), (2048, 8), (8,))
     wide, exact = (
         Mlp(Affine(*arrays[:2]), Affine(*arrays[2:]), "gelu", Weights({}, on_cpu=it).for_tower())
         for it in (True, False)

@@ -20,6 +20,7 @@ from jax.typing import DTypeLike
 from coevo_jax.models.fusion import cast, converted, transposed, unfused
 
 ATTENDED = "attended"  # The name of `attend`'s result, for a policy of `jax.checkpoint`.
+_MANY_ROWS = 1024
 
 
 def _wide(x: Array) -> Array:
@@ -78,12 +79,19 @@ def twin_product(x: Array, kernel: Array, twin: Array) -> Array:
     A CPU reads a matrix faster if the sum runs along its rows. That holds for the twin on the way forward, and for the
     kernel on the way back.
     """
-    return _einsum("ni,oi->no", x, twin)
+    return _along_rows(x, twin)
+
+
+def _along_rows(x: Array, matrix: Array) -> Array:
+    """`x @ matrix.T`. A CPU reads its left operand many times over, so a large `x` goes on the right if it narrows."""
+    if len(x) >= _MANY_ROWS and x.shape[1] > len(matrix):
+        return transposed(_einsum("oi,ni->on", matrix, x))
+    return _einsum("ni,oi->no", x, matrix)
 
 
 def _twin_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, None]:
-    for_x, for_kernel = jax.vjp(functools.partial(product, "ni,io->no", jnp.float32), *kept)[1](cotangent)
-    return for_x, for_kernel, None
+    x, kernel = kept
+    return _along_rows(cotangent, kernel), _einsum("ni,no->io", x, cotangent), None
 
 
 # Through `fun`, a policy of `jax.checkpoint` sees the product, and can keep its result.
@@ -119,10 +127,13 @@ def _standardise_forward(epsilon: float, dtype: DTypeLike, x: Array) -> tuple[Ar
 def _standardise_backward(
     epsilon: float, dtype: DTypeLike, kept: tuple[Array, Array], cotangent: Array
 ) -> tuple[Array]:
+    def mean(values: Array, weights: Array | float = 1.0) -> Array:
+        return (values * weights).mean(axis=-1, keepdims=True)
+
     y, scale, cotangent = map(_wide, (*kept, cotangent))
-    return (
-        scale * (cotangent - cotangent.mean(axis=-1, keepdims=True) - y * (cotangent * y).mean(axis=-1, keepdims=True)),
-    )
+    # With the means in it, all that follows would go into one slow library kernel.
+    means = unfused(mean) if dtype == jnp.float32 else mean
+    return (scale * (cotangent - means(cotangent) - y * means(cotangent, y)),)
 
 
 _variance = unfused(lambda x, mean: jnp.square(x - mean).mean(axis=-1, keepdims=True))
