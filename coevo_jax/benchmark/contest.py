@@ -33,10 +33,13 @@ def time_all(checkpoint: Checkpoint, weights: Path, settings: Settings, repeats:
     with contextlib.ExitStack() as running:
         waiting: dict[Child, list[float]] = {}
         ours: list[dict[str, Any]] = []
+        take_turns = False
         for mode in ("box", "all"):
             timer = running.enter_context(_timer(weights, dataclasses.replace(settings, recompute=mode), 1))
             conditions = timer.call("conditions", {})
-            if waiting or (not ours and timer.call("leaves_room", {})):
+            if mode == "box":
+                take_turns = timer.call("leaves_room", {})
+            if take_turns:
                 waiting[timer] = []
             else:
                 ours.append(_figures(timer, [], repeats))
@@ -49,8 +52,8 @@ def time_all(checkpoint: Checkpoint, weights: Path, settings: Settings, repeats:
         theirs: dict[str, Any] = {"skipped": "--peer none"}
         if peer != "none":
             theirs = _time_baseline(checkpoint, settings, conditions, repeats, peer == "best", our_turn)
-        ours = ours or [_figures(timer, times, repeats) for timer, times in waiting.items()]
-    return _side_by_side(ours, theirs, "seconds_per_generation")
+        ours += [_figures(timer, times, repeats) for timer, times in waiting.items()]
+    return _side_by_side([one | {"took_turns": take_turns} for one in ours], theirs, "seconds_per_generation")
 
 
 def time_steps(checkpoint: Checkpoint, weights: Path, settings: Settings, repeats: int, peer: str) -> dict[str, Any]:
