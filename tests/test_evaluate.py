@@ -31,7 +31,7 @@ class Judges:
     def __init__(self):
         self.loads, self.asked, self.failure, self.fail_from = 0, [], None, 0
 
-    def __call__(self, checkpoint):
+    def __call__(self, checkpoint, head_start=None):
         self.loads += 1
         self.service = service(checkpoint)
         return self
