@@ -67,15 +67,17 @@ def test_killed_and_interrupted_it_equals_an_unbroken_run(data, settings, unbrok
         line = commands.arguments("run", *words(data, out, settings))
         with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
             wait_for(lambda: len(list(out.glob("samples/*.json"))) >= finished, process)  # noqa: B023
-            (worker,) = psutil.Process(process.pid).children()
+            children = psutil.Process(process.pid).children()
+            assert len(children) == 2, "the search, and the judge that waits for it"
             process.send_signal(how)
             assert process.wait() == status
             assert "Traceback" not in process.stderr.read()
-        with pytest.raises(psutil.NoSuchProcess):
-            for _ in range(3000):
-                if worker.status() == psutil.STATUS_ZOMBIE:
-                    raise psutil.NoSuchProcess(worker.pid)
-                time.sleep(0.01)
+        for child in children:
+            with pytest.raises(psutil.NoSuchProcess):
+                for _ in range(3000):
+                    if child.status() == psutil.STATUS_ZOMBIE:
+                        raise psutil.NoSuchProcess(child.pid)
+                    time.sleep(0.01)
         assert RunFolder(out).pending()
         assert not list(out.glob("started/*")), "no sample is blamed for the stop"
     first = (out / "adv_images" / "000000000001.png").stat().st_mtime_ns
