@@ -62,18 +62,21 @@ def test_attention_and_its_gradients_under_vmap(tokens, width, dtype, tolerance)
 
 
 @pytest.mark.parametrize("rows", [5, 1024], ids=["few rows", "so many that the operands change places"])
-def test_the_units_and_the_twins_added_for_a_cpu_change_nothing(rows):
-    x, *arrays = normal((rows, 8), (8, 2048), (2048,), (2048, 8), (8,))
-    wide, exact = (
-        Mlp(Affine(*arrays[:2]), Affine(*arrays[2:]), "gelu", Weights({}, on_cpu=it).for_tower())
+@pytest.mark.parametrize(
+    ("units", "parts", "widths"), [(2048, False, [2080]), (2048, True, [512] * 4), (1100, True, [1100])]
+)
+def test_shaping_an_mlp_for_a_cpu_changes_nothing(rows, units, parts, widths):
+    x, *arrays = normal((rows, 8), (8, units), (units,), (units, 8), (8,))
+    shaped, plain = (
+        Mlp(Affine(*arrays[:2]), Affine(*arrays[2:]), "gelu", Weights({}, on_cpu=it).for_tower(parts))
         for it in (True, False)
     )
-    assert len(wide.first.bias) > len(exact.first.bias) == 2048
-    assert wide.first.twin is not None and exact.first.twin is None
+    assert [[len(part.first.bias) for part in mlp.parts] for mlp in (shaped, plain)] == [widths, [units]]
+    assert shaped.parts[0].first.twin is not None and plain.parts[0].first.twin is None
 
     @jax.jit
     def both_ways(mlp):
         for_layers, for_x = jax.grad(lambda mlp, x: mlp(x).sum(), (0, 1))(mlp, x)
-        return mlp(x), for_x, for_layers.second.kernel[:2048]
+        return mlp(x), for_x, jnp.concatenate([part.second.kernel for part in for_layers.parts])[:units]
 
-    assert max(map(relative_error, both_ways(wide), both_ways(exact), strict=True)) < 1e-5
+    assert max(map(relative_error, both_ways(shaped), both_ways(plain), strict=True)) < 1e-5

@@ -19,6 +19,7 @@ from coevo_jax.models.weights import Affine, Weights
 
 Grid = Float[Array, "height width channels"]
 Tokens = Float[Array, "tokens channels"]
+_PART = 512  # Hidden units. A CPU's float32 kernel sums so many terms at a time.
 
 
 @jax.jit
@@ -60,8 +61,7 @@ class Linear(nnx.Module):
     def __init__(self, affine: Affine, weights: Weights, exact: bool = False) -> None:
         self.exact = exact
         self.kernel = np.ascontiguousarray(affine.kernel, weights.dtype)
-        wants_twin = weights.twins and self.kernel.dtype == np.float32
-        self.twin = nnx.data(np.ascontiguousarray(affine.kernel.T, np.float32) if wants_twin else None)
+        self.twin = nnx.data(np.ascontiguousarray(affine.kernel.T, np.float32) if weights.twins else None)
         self.bias = affine.bias
         self.adapter: tuple[Array, Array] | None = nnx.data(None)
 
@@ -99,8 +99,8 @@ class LayerNorm(Standardise):
         return super().__call__(x) * self.scale + self.shift
 
 
-class Mlp(nnx.Module):
-    """Two linear layers around an activation. `damping` is the share of the gradient that it passes back."""
+class _MlpPart(nnx.Module):
+    """Two linear layers around an activation."""
 
     def __init__(self, first: Affine, second: Affine, activation: str, weights: Weights) -> None:
         if weights.on_cpu and len(first.bias) % 2048 == 0:
@@ -110,12 +110,24 @@ class Mlp(nnx.Module):
             second = Affine(np.pad(second.kernel, (more, (0, 0))), second.bias)
         self.first, self.second = Linear(first, weights), Linear(second, weights)
         self.activation = ops.ACTIVATIONS[activation]
+
+    def __call__(self, x: Array) -> Tokens:
+        return self.second(ops.activate(self.activation, self.first.kernel.dtype, self.first.times(x), self.first.bias))
+
+
+class Mlp(nnx.Module):
+    """An MLP, as a sum over parts of its hidden units. `damping` is the share of the gradient that it passes back."""
+
+    def __init__(self, first: Affine, second: Affine, activation: str, weights: Weights) -> None:
+        units = len(first.bias)
+        count = units // _PART if weights.mlp_parts and units % _PART == 0 else 1
+        pairs = zip(first.split(count), second.terms(count), strict=True)
+        self.parts = nnx.List([_MlpPart(*pair, activation, weights) for pair in pairs])
         self.damping: Array | None = nnx.data(None)
 
     def __call__(self, x: Array) -> Array:
         x = _damped(x, self.damping)
-        hidden = ops.activate(self.activation, self.first.kernel.dtype, self.first.times(x), self.first.bias)
-        return self.second(hidden).reshape(*x.shape[:-1], -1)
+        return functools.reduce(jnp.add, (part(x) for part in self.parts)).reshape(*x.shape[:-1], -1)
 
 
 class Attention(nnx.Module):

@@ -83,8 +83,8 @@ def twin_product(x: Array, kernel: Array, twin: Array) -> Array:
 
 
 def _along_rows(x: Array, matrix: Array) -> Array:
-    """`x @ matrix.T`. A CPU reads its left operand many times over, so a large `x` goes on the right if it narrows."""
-    if len(x) >= _MANY_ROWS and x.shape[1] > len(matrix):
+    """`x @ matrix.T`. A CPU reads its left operand many times over, so a much wider `x` goes on the right."""
+    if len(x) >= _MANY_ROWS and x.shape[1] > 2 * len(matrix):
         return transposed(_einsum("oi,ni->on", matrix, x))
     return _einsum("ni,oi->no", x, matrix)
 

@@ -28,6 +28,11 @@ class Affine:
         """One map for each equal part of the result."""
         return list(map(Affine, np.split(self.kernel, parts, axis=1), np.split(self.bias, parts)))
 
+    def terms(self, parts: int) -> list["Affine"]:
+        """One map for each equal part of the input. Their results add up to this one's."""
+        biases = [self.bias, *[np.zeros_like(self.bias)] * (parts - 1)]
+        return list(map(Affine, np.split(self.kernel, parts), biases))
+
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
@@ -38,6 +43,7 @@ class Weights:
         dtype: The type of the products' operands.
         on_cpu: Whether to shape the matrices for a processor's cache.
         twins: Whether each linear layer holds its matrix twice, for `ops.twin_product`.
+        mlp_parts: Whether an MLP is a sum of narrow ones, whose operands stay in the cache.
     """
 
     tensors: Mapping[str, np.ndarray]
@@ -45,6 +51,7 @@ class Weights:
     on_cpu: bool = False
     prefix: str = ""
     twins: bool = False
+    mlp_parts: bool = False
 
     def __truediv__(self, name: str) -> "Weights":
         return dataclasses.replace(self, prefix=f"{self.prefix}{name}.")
@@ -52,9 +59,10 @@ class Weights:
     def __getitem__(self, name: str) -> Floats:
         return np.asarray(self.tensors[self.prefix + name], np.float32)
 
-    def for_tower(self) -> "Weights":
-        """A vision tower takes nearly all of a search's time, so on a CPU its matrices are worth twice their memory."""
-        return dataclasses.replace(self, twins=self.on_cpu)
+    def for_tower(self, mlp_parts: bool = True) -> "Weights":
+        """A vision tower takes nearly all of a search's time, so in float32 a CPU shapes its matrices for speed."""
+        tuned = self.on_cpu and np.dtype(self.dtype) == np.float32
+        return dataclasses.replace(self, twins=tuned, mlp_parts=tuned and mlp_parts)
 
     def get(self, name: str) -> Floats | None:
         """A tensor that only some checkpoints have."""

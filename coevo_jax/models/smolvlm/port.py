@@ -59,7 +59,8 @@ class Idefics3(Encoder):
         self.grid = self.size // vision["patch_size"] // self.scale
         self.patches = first_conv(tower / "embeddings.patch_embedding", vision["patch_size"], 0)
         self.positions = self._by_cell(tower["embeddings.position_embedding.weight"])
-        self.tower = Transformer(tower.for_tower(), vision)
+        # `keeping_less` would keep the result of every part of an MLP.
+        self.tower = Transformer(tower.for_tower(mlp_parts=False), vision)
         self.norm = Standardise(weights, vision["layer_norm_eps"])
         # The connector reads a cell's patches side by side, so the last norm is folded in once for each.
         scale, shift = (np.tile(tower[f"post_layernorm.{name}"], self.scale**2) for name in ("weight", "bias"))
