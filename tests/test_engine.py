@@ -149,6 +149,31 @@ def test_chunks_follow_the_memory_and_change_only_rounding(executor):
     assert next(one.turns(job))[1][0] == pytest.approx(best, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("settings", "chunk"),
+    [
+        ({}, 3),
+        ({"population": 4}, 2),
+        ({"population": 7}, 1),
+        ({"chunk": 1}, 1),
+        ({"recompute": "all"}, 1),
+        ({"precision": "bfloat16"}, 1),
+    ],
+)
+def test_a_cpu_takes_a_few_of_owlvits_local_passes_at_once(executor, settings, chunk):
+    assert executor(**{"recompute": "auto"} | settings).chunk == chunk
+
+
+@pytest.mark.parametrize(("given", "local", "whole"), [(None, 3, 1), (3, 3, 1), (9, 9, 9)])
+def test_whole_passes_that_take_over_do_not_share_that_chunk(executor, monkeypatch, given, local, whole):
+    """A resumed run is given the chunk that it has stored."""
+    one = executor(recompute="auto", chunk=given)
+    job = one.prepare(sample(), PHOTO)
+    monkeypatch.setattr(one, "_compiled", lambda prepared, chunk: chunk)
+    monkeypatch.setattr(devices, "memory_needed", lambda compiled: 0)
+    assert (one.program(job.local).chunk, one.program(job).chunk) == (local, whole)
+
+
 def test_the_largest_chunk_that_fits_is_found_with_few_compilations(monkeypatch):
     def compiled(chunk):
         tried.append(chunk)

@@ -117,10 +117,10 @@ class Executor:
         self.model = self.place(model)
         self.weights, self._layers = jax.tree.flatten(self.model)
         self.exact = self.model if exact is None else self.place(exact)
-        self.chunk = settings.chunk or 1
         self.memory = devices.memory_limit(self.device) - (0 if exact is None else devices.bytes_of(exact))
         self.length = 1 if self.device.platform == "cpu" or method.needs.single_turns else 5
         self.recompute = method.recompute(settings) if self.steps else "all"
+        self.chunk = settings.chunk or self._default_chunk()
         self._batches_samples = samples > 1 and method.needs.batch_samples and self.recompute == "all"
         self._samples = samples
         self._programs: dict[Any, Any] = {}
@@ -214,19 +214,29 @@ class Executor:
         return np.asarray(programs.embed(self.model, *self.tokenizer([text], captions=caption)))
 
     @property
+    def _share(self) -> int:
+        """The candidates of each device."""
+        return math.ceil(self.method.strategy.population / self.mesh.size)
+
+    def _default_chunk(self) -> int:
+        most = 1 if self.recompute == "all" else self.model.local_chunk
+        return max(chunk for chunk in range(1, most + 1) if self._share % chunk == 0)
+
+    @property
     def wants_chunk(self) -> bool:
-        """Whether `choose_chunk` is due. On a CPU a batch gains little, and multiplies the memory."""
+        """Whether `choose_chunk` is due. On a CPU a large batch gains nothing, and multiplies the memory."""
         return self.settings.chunk is None and self.device.platform != "cpu"
 
     def choose_chunk(self, prepared: PreparedSample) -> None:
         """Take the largest chunk with which `prepared` fits the device."""
-        share = math.ceil(self.method.strategy.population / self.mesh.size)
         batch_size = min(_LARGEST_BATCH, 1 << (self._samples.bit_length() - 1))
-        self.chunk = self._fitting(prepared.local or prepared, batch_size if self._batches_samples else share)
+        self.chunk = self._fitting(prepared.local or prepared, batch_size if self._batches_samples else self._share)
 
     def program(self, prepared: PreparedSample) -> Program:
         """The compiled search for samples of this one's shapes. One too large for `chunk` gets a smaller chunk."""
-        chunk = self._fitting(prepared, self.chunk)
+        # A chunk that is meant for a CPU's local passes does not speed up the whole ones that take over from them.
+        falls_back = self.recompute != "all" and prepared.inputs.problem.area is None
+        chunk = self._fitting(prepared, 1 if falls_back and self.chunk <= self.model.local_chunk else self.chunk)
         batch_size = chunk if self._batches_samples else 1
         return Program(self._compiled(prepared, chunk), chunk, batch_size, self._length(prepared))
 

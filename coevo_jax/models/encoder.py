@@ -28,6 +28,7 @@ class Encoder(nnx.Module):
         parameters: How many the whole model has.
         has_local_passes: Whether it has `area`, and its `trunk` takes a `Scope` after the cells. A scope with an area
             goes with no cells, and the result still has every token.
+        local_chunk: The most candidates that its local passes take at once on a CPU, unless `--chunk` is given.
         most_drift: How far, in logits, margins may be off before a search has measured the saved bytes. After a failed
             check it asks the next candidate for the shortfall on top, but for no more than this.
     """
@@ -36,6 +37,7 @@ class Encoder(nnx.Module):
     preprocessor: ClassVar[type[Preprocessor]] = Stretch
     grid: int
     has_local_passes: bool = False
+    local_chunk: int = 1
     most_drift: ClassVar[float] = np.inf
 
     def __init__(self, config: dict[str, Any], parameters: int) -> None:
