@@ -147,20 +147,20 @@ def test_a_photograph_that_changed_is_refused(data, settings, unbroken):
 
 def test_a_resumed_run_keeps_its_stored_chunk_and_precision(data, settings, unbroken, tmp_path):
     folder = RunFolder(shutil.copytree(unbroken, tmp_path / "run"))
-    folder.info.execution |= {"chunk": 3, "precision": "bfloat16"}
+    folder.info.execution |= {"chunk": 9, "precision": "bfloat16"}
     folder.save_info()
     folder.record_path("000000000001").unlink()
     done = commands.command("run", *words(data, folder.path, settings))
     assert "bfloat16" in done.stderr
-    assert "3 at a time" in done.stderr
+    assert "9 at a time" in done.stderr
 
 
 def test_a_resumed_run_takes_another_chunk(data, settings, unbroken, tmp_path):
     folder = RunFolder(shutil.copytree(unbroken, tmp_path / "run"))
-    folder.info.execution |= {"chunk": 3}
+    folder.info.execution |= {"chunk": 9}
     folder.save_info()
     folder.image_path("000000000001").unlink()
-    resumed = coevo_jax.attack_dataset(data, out=folder.path, chunk=1, **settings).folder
+    resumed = coevo_jax.attack_dataset(data, out=folder.path, chunk=3, **settings).folder
     assert resumed.info.model_dump(exclude={"origin"}) == RunFolder(unbroken).info.model_dump(exclude={"origin"})
     assert commands.images(resumed.path) == commands.images(unbroken)
 
