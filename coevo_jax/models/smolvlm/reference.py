@@ -49,7 +49,7 @@ class Idefics3Reference(reference.Reference):
 
     def image_features(self, pixels: torch.Tensor) -> torch.Tensor:
         """For a batch of tiles."""
-        return torch.stack(self.model.get_image_features(self.normalised(pixels)[:, None]).pooler_output)
+        return torch.stack(tuple(self.model.get_image_features(self.normalised(pixels)[:, None]).pooler_output))
 
     def text_vector(self, name: str) -> torch.Tensor:
         ids = self.tokenizer(FAMILY.query.format(name), add_special_tokens=False, split_special_tokens=True).input_ids
