@@ -59,9 +59,14 @@ class Weights:
     def __getitem__(self, name: str) -> Floats:
         return np.asarray(self.tensors[self.prefix + name], np.float32)
 
+    @property
+    def is_float32_on_cpu(self) -> bool:
+        """The case whose product kernels the towers are tuned for."""
+        return self.on_cpu and np.dtype(self.dtype) == np.float32
+
     def for_tower(self, mlp_parts: bool = True) -> "Weights":
         """A vision tower takes nearly all of a search's time, so in float32 a CPU shapes its matrices for speed."""
-        tuned = self.on_cpu and np.dtype(self.dtype) == np.float32
+        tuned = self.is_float32_on_cpu
         return dataclasses.replace(self, twins=tuned, mlp_parts=tuned and mlp_parts)
 
     def get(self, name: str) -> Floats | None:

@@ -62,7 +62,7 @@ class OwlVit(Encoder):
         )
         self.tower = Transformer(tower.for_tower(), vision)
         # With few tokens, a CPU spends a tenth of a local pass on fetching the weights. Candidates can share that.
-        self.local_chunk = 3 if tower.for_tower().mlp_parts and self.grid <= 24 else 1
+        self.local_chunk = 3 if weights.is_float32_on_cpu and self.grid <= 24 else 1
         exact = Weights(weights.tensors)  # Scores and boxes are compared with thresholds.
         self.class_head = Linear((weights / "class_head.dense0").affine(), weights)
         self.shift, self.scale = (Linear((weights / f"class_head.logit_{name}").affine(), exact) for name in _GAINS)
